@@ -1,0 +1,17 @@
+"""3D deep learning for TensorFlow and Keras 3."""
+
+from voxelflow import layers, losses, metrics, synthetic
+from voxelflow._library import library_path
+from voxelflow.ops.nn_distance import chamfer_distance, nn_distance
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "chamfer_distance",
+    "layers",
+    "library_path",
+    "losses",
+    "metrics",
+    "nn_distance",
+    "synthetic",
+]

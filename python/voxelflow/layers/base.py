@@ -1,0 +1,18 @@
+"""What all of our layers share."""
+
+from typing import Any
+
+import keras
+
+serializable = keras.saving.register_keras_serializable(package="voxelflow")
+
+
+class Layer(keras.layers.Layer):
+    """A layer that never autocasts its inputs, since that would round positions.
+
+    Subclasses cast features to `compute_dtype` themselves. One whose output size depends on the
+    data sets `supports_jit = False`, so that Keras does not choose XLA on a GPU machine.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "autocast": False})

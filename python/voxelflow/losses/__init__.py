@@ -1,0 +1,7 @@
+"""Keras losses between clouds."""
+
+from voxelflow.losses.chamfer import ChamferDistance
+
+__all__ = [
+    "ChamferDistance",
+]

@@ -1,0 +1,1 @@
+"""The functions, each with the gradients of its ops."""

@@ -1,0 +1,51 @@
+"""What a module in timings/ is given: CUDA-event timers for our ops and for the peers."""
+
+import importlib.util
+
+REPEATS = 20
+
+
+class Timer:
+    """In a rehearsal the sizes are tiny, peers run on the CPU, and no time is printed."""
+
+    def __init__(self, library, rehearse):
+        self.library = library
+        self.rehearse = rehearse
+        self.device = "cpu" if rehearse else "cuda"
+        self.torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
+
+    def size(self, real, rehearsal):
+        return rehearsal if self.rehearse else real
+
+    def ours(self, op, *inputs, **attributes):
+        """The op's outputs, and its mean milliseconds."""
+        return self.library.run(op, inputs, attributes, 0, 1 if self.rehearse else REPEATS)
+
+    def tensors(self, *arrays):
+        return [self.torch.from_numpy(array).to(self.device) for array in arrays]
+
+    def row(self, name, milliseconds, target, peers):
+        """Prints a row. `peers(torch)` gives functions by name, and is skipped without PyTorch."""
+        times = {
+            key: self._peer(run) for key, run in (peers(self.torch) if self.torch else {}).items()
+        }
+        if self.rehearse:
+            print(f"{name}: rehearsed with {', '.join(times) or 'no peer'}")
+        elif times:
+            peer = min(times, key=times.get)
+            ratio = f"{times[peer] / milliseconds:.1f}x (target {target}x)"
+            print(f"{name}: {milliseconds:.3f} ms; {peer} {times[peer]:.3f} ms; {ratio}")
+        else:
+            print(f"{name}: {milliseconds:.3f} ms; no peer")
+
+    def _peer(self, run):
+        run()
+        if self.rehearse:
+            return 0.0
+        start, end = (self.torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        for _ in range(REPEATS):
+            run()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) / REPEATS

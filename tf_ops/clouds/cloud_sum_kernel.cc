@@ -1,0 +1,35 @@
+#include "tf_ops/clouds/cloud_sum.h"
+#include "tf_ops/clouds/for_each_row.h"
+
+namespace voxelflow {
+namespace {
+
+template <typename T>
+void Spread(Executor& executor, OpCall& call) {
+  const CloudLayout layout = ReadCloudLayout(executor, call, kPointValues);
+  const bool mean = call.attributes().Bool("mean");
+  const T* grad_sums = call.input<T>("grad_sums");
+  T* grad_values = call.output<T>("grad_values");
+  ForEachRow(executor, layout, [=] VF_HOST_DEVICE(int64_t sample, int64_t row, bool is_padding) {
+    const T share = grad_sums[sample] / static_cast<T>(Divisor(layout, sample, mean));
+    grad_values[row] = is_padding ? 0 : share;
+  });
+}
+
+}  // namespace
+
+void CloudSum(Executor& executor, OpCall& call) {
+  WithPositionType(call.tensor("values").dtype, [&](auto type) {
+    using T = decltype(type);
+    const CloudLayout layout = ReadCloudLayout(executor, call, kPointValues);
+    SumSamples(executor, layout, call.input<T>("values"), call.attributes().Bool("mean"),
+               call.output<T>("sums"));
+  });
+}
+
+void CloudSumGrad(Executor& executor, OpCall& call) {
+  WithPositionType(call.tensor("values").dtype,
+                   [&](auto type) { Spread<decltype(type)>(executor, call); });
+}
+
+}  // namespace voxelflow

@@ -1,0 +1,74 @@
+#include "tf_ops/core/cpu_executor.h"
+
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+namespace voxelflow {
+namespace {
+
+// The caller works too, and waits only for tasks that have started. A busy pool therefore cannot
+// stall it, and a helper that starts late finds nothing left and touches only this shared state.
+class Loop {
+ public:
+  Loop(int64_t tasks, const std::function<void(int64_t, int)>& body) : tasks_(tasks), body_(body) {}
+
+  void Work(int worker) {
+    int64_t taken = 0;
+    for (int64_t task; (task = next_.fetch_add(1)) < tasks_; ++taken) {
+      try {
+        if (!failed_) body_(task, worker);
+      } catch (...) {
+        if (!failed_.exchange(true)) error_ = std::current_exception();
+      }
+    }
+    if (taken > 0 && finished_.fetch_add(taken) + taken == tasks_) {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      done_.notify_one();
+    }
+  }
+
+  void Wait() {
+    const auto all_finished = [this] { return finished_ == tasks_; };
+    // The last tasks usually end sooner than a sleeping thread would wake.
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+    while (!all_finished() && std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::yield();
+    }
+    if (!all_finished()) {
+      std::unique_lock<std::mutex> lock(mutex_);
+      done_.wait(lock, all_finished);
+    }
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  const int64_t tasks_;
+  const std::function<void(int64_t, int)>& body_;
+  std::atomic<int64_t> next_{0}, finished_{0};
+  std::atomic<bool> failed_{false};
+  std::exception_ptr error_;
+  std::mutex mutex_;
+  std::condition_variable done_;
+};
+
+}  // namespace
+
+void CpuExecutor::ParallelFor(int64_t tasks, const std::function<void(int64_t, int)>& body) {
+  const int workers = std::min<int64_t>(num_threads_, tasks);
+  if (workers <= 1) {
+    for (int64_t task = 0; task < tasks; ++task) body(task, 0);
+    return;
+  }
+  const auto loop = std::make_shared<Loop>(tasks, body);
+  for (int worker = 1; worker < workers; ++worker) {
+    schedule_([loop, worker] { loop->Work(worker); });
+  }
+  loop->Work(0);
+  loop->Wait();
+}
+
+}  // namespace voxelflow

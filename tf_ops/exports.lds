@@ -1,0 +1,4 @@
+{
+  global: voxelflow_*;
+  local: *;
+};

@@ -1,0 +1,63 @@
+// For each point of two clouds, the squared distance to the nearest point of the other, and its
+// index within the sample. A tie goes to the lowest index.
+#pragma once
+
+#include <cstdint>
+
+#include "tf_ops/clouds/clouds.h"
+
+namespace voxelflow {
+
+inline constexpr CloudInputs kClouds1 = {"xyz1", "lengths1", "row_splits1", "...rows1"};
+inline constexpr CloudInputs kClouds2 = {"xyz2", "lengths2", "row_splits2", "...rows2"};
+// NnDistance and NnDistanceGrad have only the points.
+inline constexpr CloudInputs kDenseClouds1 = {"xyz1", nullptr, nullptr, "...rows1"};
+inline constexpr CloudInputs kDenseClouds2 = {"xyz2", nullptr, nullptr, "...rows2"};
+
+template <typename T>
+struct NearestSide {
+  Clouds<T> clouds;
+  T* dist;
+  int32_t* idx;
+
+  VF_HOST_DEVICE void Set(int64_t row, T distance, int32_t index) const {
+    dist[row] = distance;
+    idx[row] = index;
+  }
+
+  VF_HOST_DEVICE void SetUnmatched(int64_t row, bool is_padding) const {
+    Set(row, is_padding ? 0 : IsFinite(clouds.points[row]) ? kInfinity<T> : kNan<T>, -1);
+  }
+};
+
+// The indices are valid: -1, or a point of the other side's sample.
+template <typename T>
+struct GradientSide {
+  Clouds<T> clouds;
+  const T* grad_dist;
+  const int32_t* idx;
+  Point<T>* grad_xyz;
+
+  // What a matched row adds to its own gradient, and takes from its neighbour's.
+  VF_HOST_DEVICE Point<T> Pull(int64_t row, Point<T> neighbor) const {
+    return (clouds.points[row] - neighbor) * (2 * grad_dist[row]);
+  }
+};
+
+template <typename T>
+void FindNearest(CpuExecutor& executor, const NearestSide<T>& a, const NearestSide<T>& b);
+template <typename T>
+void FindNearest(CudaExecutor& executor, const NearestSide<T>& a, const NearestSide<T>& b);
+
+template <typename T>
+void SumPulls(CpuExecutor& executor, const GradientSide<T>& a, const GradientSide<T>& b);
+template <typename T>
+void SumPulls(CudaExecutor& executor, const GradientSide<T>& a, const GradientSide<T>& b);
+
+VF_DECLARE_KERNEL(DenseNnDistance);
+VF_DECLARE_KERNEL(DenseNnDistanceGrad);
+VF_DECLARE_KERNEL(NnDistance);
+VF_DECLARE_KERNEL(NnDistanceGrad);
+VF_DECLARE_KERNEL(NnDistanceGradGrad);
+
+}  // namespace voxelflow

@@ -1,0 +1,115 @@
+// Vector forms of clouds/point.h: one point or box a lane.
+#if defined(VF_SEARCH_POINT_LANES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef VF_SEARCH_POINT_LANES_INL_H_
+#undef VF_SEARCH_POINT_LANES_INL_H_
+#else
+#define VF_SEARCH_POINT_LANES_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+
+#include "tf_ops/clouds/point.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace voxelflow::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <typename D>
+struct PointLanes {
+  hn::Vec<D> x, y, z;
+
+  HWY_INLINE PointLanes operator-(const PointLanes& other) const {
+    return {hn::Sub(x, other.x), hn::Sub(y, other.y), hn::Sub(z, other.z)};
+  }
+
+  HWY_INLINE hn::Vec<D> SquaredNorm() const {
+    return hn::Add(hn::Add(hn::Mul(x, x), hn::Mul(y, y)), hn::Mul(z, z));
+  }
+
+  HWY_INLINE hn::Mask<D> Finite() const {
+    return hn::And(hn::IsFinite(x), hn::And(hn::IsFinite(y), hn::IsFinite(z)));
+  }
+};
+
+template <typename D, typename T>
+HWY_INLINE PointLanes<D> Broadcast(D d, Point<T> point) {
+  return {hn::Set(d, point.x), hn::Set(d, point.y), hn::Set(d, point.z)};
+}
+
+// Spare lanes are 0.
+template <typename D, typename T>
+HWY_INLINE hn::Vec<D> LoadUpTo(D d, const T* from, size_t count) {
+  const bool whole = __builtin_constant_p(count) && count == hn::MaxLanes(d);
+  return whole ? hn::LoadU(d, from) : hn::LoadN(d, from, count);
+}
+
+// From separate coordinate arrays.
+template <typename D, typename T>
+HWY_INLINE PointLanes<D> LoadAxes(D d, const T* const* axes, size_t offset, size_t count) {
+  return {LoadUpTo(d, axes[0] + offset, count), LoadUpTo(d, axes[1] + offset, count),
+          LoadUpTo(d, axes[2] + offset, count)};
+}
+
+// From rows of x, y, z.
+template <typename D, typename T>
+HWY_INLINE PointLanes<D> LoadPoints(D d, const Point<T>* points, size_t count) {
+  Point<T> padded[hn::MaxLanes(D())];
+  if (count < hn::Lanes(d)) {
+    std::fill(std::copy_n(points, count, padded), std::end(padded), Point<T>{});
+    points = padded;
+  }
+  PointLanes<D> lanes;
+  hn::LoadInterleaved3(d, &points->x, lanes.x, lanes.y, lanes.z);
+  return lanes;
+}
+
+template <typename D>
+struct BoxLanes {
+  using T = hn::TFromD<D>;
+
+  PointLanes<D> low, high;
+
+  HWY_INLINE BoxLanes(const PointLanes<D>& low, const PointLanes<D>& high) : low(low), high(high) {}
+  HWY_INLINE explicit BoxLanes(const Box<T>& box = Box<T>::Empty())
+      : low(Broadcast(D(), box.low)), high(Broadcast(D(), box.high)) {}
+
+  HWY_INLINE void Include(const PointLanes<D>& points, hn::Mask<D> chosen) {
+    low = {hn::MaskedMinOr(low.x, chosen, low.x, points.x),
+           hn::MaskedMinOr(low.y, chosen, low.y, points.y),
+           hn::MaskedMinOr(low.z, chosen, low.z, points.z)};
+    high = {hn::MaskedMaxOr(high.x, chosen, high.x, points.x),
+            hn::MaskedMaxOr(high.y, chosen, high.y, points.y),
+            hn::MaskedMaxOr(high.z, chosen, high.z, points.z)};
+  }
+
+  // The box around all lanes.
+  HWY_INLINE Box<T> Reduce() const {
+    const D d;
+    return {{hn::ReduceMin(d, low.x), hn::ReduceMin(d, low.y), hn::ReduceMin(d, low.z)},
+            {hn::ReduceMax(d, high.x), hn::ReduceMax(d, high.y), hn::ReduceMax(d, high.z)}};
+  }
+
+  HWY_INLINE hn::Vec<D> SquaredGap(const BoxLanes& other) const {
+    const PointLanes<D> below = other.low - high, above = low - other.high;
+    const auto zero = hn::Zero(D());
+    return PointLanes<D>{hn::Max(zero, hn::Max(below.x, above.x)),
+                         hn::Max(zero, hn::Max(below.y, above.y)),
+                         hn::Max(zero, hn::Max(below.z, above.z))}
+        .SquaredNorm();
+  }
+
+  HWY_INLINE hn::Vec<D> SquaredGap(const PointLanes<D>& points) const {
+    return PointLanes<D>{hn::Sub(points.x, hn::Clamp(points.x, low.x, high.x)),
+                         hn::Sub(points.y, hn::Clamp(points.y, low.y, high.y)),
+                         hn::Sub(points.z, hn::Clamp(points.z, low.z, high.z))}
+        .SquaredNorm();
+  }
+};
+
+}  // namespace voxelflow::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,135 @@
+// The one traversal of a PointTree. A packet of queries, one a lane, descends it together, nearest
+// child first. A collector decides what is kept:
+//
+//   T Reach()                          no point farther than this matters to any lane
+//   bool Wants(distances, index)       would any lane take a point at its distance with this index?
+//   void Scan(tree, run, queries)      consider the points of a leaf
+#if defined(VF_SEARCH_TREE_SEARCH_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef VF_SEARCH_TREE_SEARCH_INL_H_
+#undef VF_SEARCH_TREE_SEARCH_INL_H_
+#else
+#define VF_SEARCH_TREE_SEARCH_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include "tf_ops/search/point_lanes-inl.h"
+#include "tf_ops/search/point_tree.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace voxelflow::HWY_NAMESPACE {
+
+// Spare lanes repeat the first query, so that they change neither the box nor the path.
+template <typename T>
+struct Packet {
+  using D = hn::ScalableTag<T>;
+
+  HWY_INLINE Packet(const PointTree<T>& tree, PointRun run)
+      : indices(tree.indices + run.offset), count(run.count) {
+    const auto load = [&](const T* axis) HWY_ATTR {
+      return hn::LoadNOr(hn::Set(D(), axis[run.offset]), D(), axis + run.offset, run.count);
+    };
+    points = {load(tree.axes[0]), load(tree.axes[1]), load(tree.axes[2])};
+    box = BoxLanes<D>(points, points).Reduce();
+  }
+
+  PointLanes<D> points;
+  Box<T> box;
+  const LaneIndex<T>* indices;
+  int count;
+};
+
+// Calls visit(packet) for the points of the groups from `begin` to `end`.
+template <typename T, typename Visit>
+HWY_INLINE void ForEachPacket(const PointTree<T>& queries, int64_t begin, int64_t end,
+                              Visit visit) {
+  constexpr int kLanes = hn::MaxLanes(hn::ScalableTag<T>());
+  for (int64_t group = begin; group < end; ++group) {
+    const PointRun run = queries.groups[group];
+    for (int done = 0; done < run.count; done += kLanes) {
+      visit(Packet<T>(queries, {run.offset + done, Smaller(kLanes, run.count - done)}));
+    }
+  }
+}
+
+template <typename T>
+HWY_INLINE PointLanes<hn::ScalableTag<T>> BroadcastSlot(const PointTree<T>& tree, size_t slot) {
+  return Broadcast(hn::ScalableTag<T>(),
+                   Point<T>{tree.axes[0][slot], tree.axes[1][slot], tree.axes[2][slot]});
+}
+
+// The children of a node that a packet has yet to visit.
+template <typename T>
+class OpenChildren {
+ public:
+  HWY_INLINE OpenChildren(const TreeNode<T>& node, const Box<T>& packet) {
+    const BoxLanes<D> around_packet(packet);
+    const PointLanes<D> centre = Broadcast(D(), packet.Centre());
+    const T* const low[3] = {node.low[0], node.low[1], node.low[2]};
+    const T* const high[3] = {node.high[0], node.high[1], node.high[2]};
+    for (int v = 0; v < kVectors; ++v) {
+      const BoxLanes<D> boxes(LoadAxes(D(), low, v * kLanes, kLanes),
+                              LoadAxes(D(), high, v * kLanes, kLanes));
+      gaps_[v] = boxes.SquaredGap(around_packet);
+      // Distances order as their bits do. The lowest bits make room for the child's slot.
+      const auto slots = hn::Iota(DI(), v * kLanes);
+      const auto order = hn::BitCast(DI(), boxes.SquaredGap(centre));
+      const auto keys = hn::Or(hn::AndNot(hn::Set(DI(), kWidth - 1), order), slots);
+      keys_[v] = hn::IfThenElse(hn::Lt(slots, hn::Set(DI(), node.child_count)), keys,
+                                hn::Set(DI(), kClosed));
+    }
+  }
+
+  // Removes and returns the nearest child within reach, or -1.
+  HWY_INLINE int Take(T reach) {
+    const auto closed = hn::Set(DI(), kClosed);
+    auto nearest = closed;
+    for (int v = 0; v < kVectors; ++v) {
+      const auto within = hn::RebindMask(DI(), hn::Le(gaps_[v], hn::Set(D(), reach)));
+      nearest = hn::MaskedMinOr(nearest, within, nearest, keys_[v]);
+    }
+    if (hn::AllTrue(DI(), hn::Eq(nearest, closed))) return -1;
+    nearest = hn::MinOfLanes(DI(), nearest);
+    for (auto& keys : keys_) keys = hn::IfThenElse(hn::Eq(keys, nearest), closed, keys);
+    return hn::GetLane(nearest) % kWidth;
+  }
+
+ private:
+  using D = hn::ScalableTag<T>;
+  using DI = hn::RebindToSigned<D>;
+  static constexpr int kWidth = TreeNode<T>::kWidth;
+  static constexpr int kLanes = hn::MaxLanes(D());
+  static constexpr int kVectors = kWidth / kLanes;
+  static constexpr LaneIndex<T> kClosed = std::numeric_limits<LaneIndex<T>>::max();
+
+  hn::Vec<D> gaps_[kVectors];
+  hn::Vec<DI> keys_[kVectors];
+};
+
+template <typename T, typename Collector>
+void SearchNode(const PointTree<T>& tree, const TreeNode<T>& node, const Packet<T>& packet,
+                Collector& collector) {
+  OpenChildren<T> open(node, packet.box);
+  for (int child; (child = open.Take(collector.Reach())) >= 0;) {
+    const BoxLanes<hn::ScalableTag<T>> box(
+        Box<T>{{node.low[0][child], node.low[1][child], node.low[2][child]},
+               {node.high[0][child], node.high[1][child], node.high[2][child]}});
+    if (!collector.Wants(box.SquaredGap(packet.points), node.lowest_index[child])) continue;
+    const PointRun run = node.children[child];
+    if (run.count > 0) {
+      collector.Scan(tree, run, packet.points);
+    } else {
+      SearchNode(tree, tree.nodes[run.offset], packet, collector);
+    }
+  }
+}
+
+template <typename T, typename Collector>
+HWY_INLINE void Search(const PointTree<T>& tree, const Packet<T>& packet, Collector& collector) {
+  if (tree.size > 0) SearchNode(tree, tree.nodes[0], packet, collector);
+}
+
+}  // namespace voxelflow::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
