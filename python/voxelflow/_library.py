@@ -9,6 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
+__all__ = ["library_path"]
+
 _PACKAGE = Path(__file__).resolve().parent
 
 

@@ -86,7 +86,7 @@ def _street_boxes(rng: np.random.Generator) -> list[tuple[str, Array, Array]]:
     for side in (-1, 1):
         kerb = rng.uniform(4.5, 7)
         add("sidewalk", 0, side * (kerb + 20), 0, (200, 40, 0.18))
-        for x in np.arange(-54, 55, 18):
+        for x in range(-54, 55, 18):
             size = (rng.uniform(11, 17), 10, rng.uniform(5, 12))
             add("building", x, side * (kerb + rng.uniform(9, 13)), 0, size)
         for x in rng.choice(np.arange(-30, 31, 6), 4, replace=False):

@@ -19,7 +19,7 @@ class Comparison:
         self.calls = 0
 
     def __call__(self, op, *inputs, ulps=0, **attributes):
-        """Returns the CPU's outputs. Floats may differ by `ulps` of their tensor's largest value."""
+        """Returns the CPU's outputs. Floats may differ by `ulps` of a tensor's largest value."""
         expected = self.library.cpu(op, *inputs, **attributes)
         first, second = (self.library.cuda(op, *inputs, **attributes) for _ in range(2))
         for index, (want, got, again) in enumerate(zip(expected, first, second, strict=True)):

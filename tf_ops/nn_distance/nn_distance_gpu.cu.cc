@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(kThreads) BruteForceKernel(NearestSide<T> a, N
 
 // One warp a tile of sorted queries.
 template <typename T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     PrunedKernel(NearestSide<T> side, TileView<T> queries, TileView<T> targets) {
   const Tiling tiling = {queries.layout};
   const int64_t tile = GlobalThreadIndex() / kWarpSize;

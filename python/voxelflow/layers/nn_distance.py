@@ -5,6 +5,8 @@ import keras
 from voxelflow.layers.base import Layer, serializable
 from voxelflow.ops.nn_distance import nn_distance
 
+__all__ = ["NnDistance"]
+
 
 @serializable
 class NnDistance(Layer):

@@ -1,4 +1,4 @@
-"""Keras losses between clouds."""
+"""Keras losses."""
 
 from voxelflow.losses.chamfer import ChamferDistance
 

@@ -7,6 +7,8 @@ from voxelflow.layers.base import serializable
 from voxelflow.losses.base import CloudLoss
 from voxelflow.ops.nn_distance import PointReduction, chamfer_of_clouds, check_point_reduction
 
+__all__ = ["ChamferDistance"]
+
 
 @serializable
 class ChamferDistance(CloudLoss):

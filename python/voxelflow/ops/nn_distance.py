@@ -10,6 +10,8 @@ from voxelflow._clouds import CloudLike, Clouds, TensorLike, absent, as_clouds
 from voxelflow._library import raw_ops
 from voxelflow.ops.cloud_sum import cloud_sum
 
+__all__ = ["chamfer_distance", "nn_distance"]
+
 PointReduction: TypeAlias = Literal["mean", "sum"]
 
 
