@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -27,13 +28,14 @@ print(json.dumps({
 
 
 def find_tensorflow() -> dict[str, Any]:
-    report = tools.output_of(sys.executable, "-c", _PROBE, timeout=600)
-    if not report:
+    probe = subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, text=True)
+    if probe.returncode:
         sys.exit(
-            f"{sys.executable} cannot import TensorFlow. Run `pip install tensorflow`, "
+            f"{probe.stderr}\n{sys.executable} cannot import TensorFlow. "
+            "Run `pip install tensorflow`, "
             "or name another Python: PYTHON=/path/to/python ./configure.sh"
         )
-    found: dict[str, Any] = json.loads(report.splitlines()[-1])
+    found: dict[str, Any] = json.loads(probe.stdout.splitlines()[-1])
     if ".".join(found["version"].split(".")[:2]) not in SUPPORTED_TENSORFLOW:
         sys.exit(
             f"TensorFlow {found['version']} is installed, but voxelflow builds against "

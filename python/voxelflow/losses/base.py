@@ -20,6 +20,15 @@ def sample_weights(target: Clouds, sample_weight: Any, dtype: str) -> tf.Tensor:
     return weights * tf.reshape(tf.cast(sample_weight, dtype), [-1])
 
 
+def _samples_per_kept(kept: tf.Tensor) -> tf.Tensor:
+    """Turns Keras's mean over a replica's samples into one over all replicas' kept samples."""
+    count = tf.reduce_sum(kept)
+    replica = tf.distribute.get_replica_context()
+    if replica is not None and replica.num_replicas_in_sync > 1:
+        count = replica.all_reduce("MEAN", count)
+    return tf.math.divide_no_nan(tf.cast(tf.size(kept), kept.dtype), count)
+
+
 class _Reduction(keras.losses.Loss):
     """Keras's weighting, reduction and scaling across replicas, for ready per-sample values."""
 
@@ -43,8 +52,7 @@ class CloudLoss(keras.losses.Loss):
         values = tf.cast(self._per_sample(target, prediction), self.dtype)
         weights = sample_weights(target, sample_weight, self.dtype)
         if self.reduction in ("mean", "sum_over_batch_size"):
-            share_kept = tf.reduce_mean(sample_weights(target, None, self.dtype))
-            weights = tf.math.divide_no_nan(weights, share_kept)
+            weights *= _samples_per_kept(sample_weights(target, None, self.dtype))
         return _Reduction(self.name, self.reduction, self.dtype)(values, values, weights)
 
     def _per_sample(self, target: Clouds, prediction: Clouds) -> tf.Tensor:
