@@ -18,7 +18,7 @@ BUILDIFIER = $$(cd bazel && $(abspath $(BIN))/python -c \
   "import tools; print(tools.conda_prefix('buildifier', 'buildifier'))")/bin/buildifier
 CONFIGURE = PYTHON=$(BIN)/python ./configure.sh
 
-.PHONY: build demo test bench gpu-check wheel lint format clean always
+.PHONY: build demo test bench fuzz gpu-check wheel lint format clean always
 
 build: $(PACKAGE)/libvoxelflow.so
 
@@ -31,6 +31,19 @@ test: build build/tests/built
 bench: build $(PEERS_VENV)/ready
 	$(BIN)/python -m benchmarks --peers-python $(PEERS_VENV)/bin/python $(ARGS)
 
+fuzz: build
+	$(CONFIGURE) > /dev/null
+	$(BIN)/python -m tests.fuzz.record build/fuzz/large_calls.pickle
+	$(BAZEL) build --config=address //tests/standalone:libstandalone_cpu.so
+	install -D build/bazel-bin/tests/standalone/libstandalone_cpu.so build/fuzz/address.so
+	$(BAZEL) build --config=thread //tests/standalone:libstandalone_cpu.so
+	install -D build/bazel-bin/tests/standalone/libstandalone_cpu.so build/fuzz/thread.so
+	$(BIN)/python -m tests.fuzz build/fuzz/address.so --sanitizer address --cases 100000 $(ARGS)
+	$(BIN)/python -m tests.fuzz build/fuzz/address.so --sanitizer address --cases 2000 \
+	  --calls build/fuzz/large_calls.pickle $(ARGS)
+	$(BIN)/python -m tests.fuzz build/fuzz/thread.so --sanitizer thread --cases 1000 \
+	  --calls build/fuzz/large_calls.pickle $(ARGS)
+
 # Builds what `python3 -m tests.gpu_check` needs on a GPU machine.
 gpu-check: $(VENV)/ready
 	VOXELFLOW_CUDA=1 $(CONFIGURE)
@@ -38,8 +51,12 @@ gpu-check: $(VENV)/ready
 	install -Ds build/bazel-bin/tests/standalone/libstandalone_cuda.so -t build/gpu_check
 
 wheel: $(VENV)/ready
+	$(BIN)/python -m pip install --quiet auditwheel patchelf
+	rm -rf build/wheel
 	VOXELFLOW_CUDA=1 VOXELFLOW_CUDA_ARCHS=all \
-	  $(BIN)/python -m pip wheel --no-build-isolation --no-deps --wheel-dir dist .
+	  $(BIN)/python -m pip wheel --no-build-isolation --no-deps --wheel-dir build/wheel .
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --exclude 'libtensorflow*' \
+	  --wheel-dir dist build/wheel/*.whl
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

@@ -48,5 +48,5 @@ class AnyPythonWheel(bdist_wheel):
 setup(
     distclass=NativeDistribution,
     cmdclass={"build_ext": BazelBuild, "bdist_wheel": AnyPythonWheel},
-    install_requires=["numpy", *tensorflow_requirement()],
+    install_requires=["numpy<2.6", *tensorflow_requirement()],
 )

@@ -32,7 +32,7 @@ def find_tensorflow() -> dict[str, Any]:
     if probe.returncode:
         sys.exit(
             f"{probe.stderr}\n{sys.executable} cannot import TensorFlow. "
-            "Run `pip install tensorflow`, "
+            "Run `pip install tensorflow 'numpy<2.6'`, "
             "or name another Python: PYTHON=/path/to/python ./configure.sh"
         )
     found: dict[str, Any] = json.loads(probe.stdout.splitlines()[-1])

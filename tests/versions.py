@@ -22,7 +22,8 @@ def succeeds(step, *arguments):
 
 
 def build(tensorflow, python, folder):
-    builder = installed.new_environment(python, folder / "venv", tensorflow, "setuptools>=77")
+    requirements = tensorflow, "numpy<2.6", "setuptools>=77"
+    builder = installed.new_environment(python, folder / "venv", *requirements)
     options = ["--quiet", "--no-build-isolation", "--no-deps", "--wheel-dir", folder]
     installed.run(builder, "-m", "pip", "wheel", *options, ".", VOXELFLOW_CUDA="0")
 

@@ -55,6 +55,7 @@ voxelflow_library(
         deps = [":c_api"] + deps,
     )
     for name, srcs, deps in [
+        ("libstandalone_cpu.so", [], []),
         (
             "libstandalone_cuda.so",
             [":cuda_device"],
