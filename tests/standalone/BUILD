@@ -1,5 +1,5 @@
 load("//bazel:cuda.bzl", "nvcc_objects")
-load("//bazel:feature.bzl", "voxelflow_library")
+load("//bazel:feature.bzl", "COPTS", "voxelflow_library")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -49,13 +49,18 @@ voxelflow_library(
         name = name,
         srcs = srcs,
         additional_linker_inputs = ["//tf_ops:exports.lds"],
+        copts = COPTS,
         linkopts = ["-Wl,--version-script=$(location //tf_ops:exports.lds)"],
         linkshared = True,
         tags = ["manual"],
         deps = [":c_api"] + deps,
     )
     for name, srcs, deps in [
-        ("libstandalone_cpu.so", [], []),
+        (
+            "libstandalone_cpu.so",
+            ["no_device.cc"],
+            [":device"],
+        ),
         (
             "libstandalone_cuda.so",
             [":cuda_device"],

@@ -59,6 +59,9 @@ class Library:
         lines = self._library.voxelflow_ops().decode().splitlines()
         self.ops = {name: inputs for name, *inputs in map(str.split, lines)}
 
+    def new_output(self, shape, dtype):
+        return np.empty(shape, dtype)
+
     def cpu(self, op, *inputs, **attributes):
         return self.run(op, inputs, attributes, threads=2)[0]
 
@@ -81,7 +84,7 @@ class Library:
         @_Allocate
         def allocate(index, tensor):
             try:
-                outputs[index] = np.empty(
+                outputs[index] = self.new_output(
                     tensor[0].shape[: tensor[0].rank], _DTYPES[tensor[0].dtype]
                 )
             except (MemoryError, ValueError):

@@ -1,0 +1,9 @@
+#include "tests/standalone/device.h"
+
+namespace voxelflow {
+
+double RunOnDevice(const OpDefinition&, const Invocation&, int) {
+  throw Error(ErrorCode::kInternal, "this library has only the CPU kernels");
+}
+
+}  // namespace voxelflow
