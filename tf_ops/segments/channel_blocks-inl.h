@@ -1,0 +1,113 @@
+// Covers a row's channels with blocks of vectors that stay in registers.
+#if defined(VF_SEGMENTS_CHANNEL_BLOCKS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef VF_SEGMENTS_CHANNEL_BLOCKS_INL_H_
+#undef VF_SEGMENTS_CHANNEL_BLOCKS_INL_H_
+#else
+#define VF_SEGMENTS_CHANNEL_BLOCKS_INL_H_
+#endif
+
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+#include "tf_ops/core/feature_lanes-inl.h"
+#include "tf_ops/core/simd.h"
+#include "tf_ops/segments/segments.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace voxelflow::HWY_NAMESPACE {
+
+// `Vectors` vectors of A from channel `first` on. A vector that would pass the row's end is moved
+// back to overlap its neighbour, so only rows narrower than a vector need partial loads.
+template <typename A, int Vectors, bool kNarrow = false>
+struct ChannelBlock {
+  using D = hn::ScalableTag<A>;
+  static constexpr int kVectors = Vectors;
+  static constexpr int64_t kLanes = hn::MaxLanes(D());
+
+  int64_t first, channels;
+
+  HWY_INLINE int64_t Offset(int vector) const {
+    return kNarrow ? 0 : Smaller(first + vector * kLanes, channels - kLanes);
+  }
+
+  template <typename T>
+  HWY_INLINE hn::Vec<D> Load(const T* row, int vector) const {
+    if constexpr (kNarrow) return LoadFeatures(D(), row, channels);
+    return LoadFeatures(D(), row + Offset(vector));
+  }
+
+  template <typename T>
+  HWY_INLINE void Store(hn::Vec<D> lanes, T* row, int vector) const {
+    if constexpr (kNarrow) return StoreFeatures(lanes, D(), row, channels);
+    StoreFeatures(lanes, D(), row + Offset(vector));
+  }
+
+  // Row indices, one a channel, in lanes as wide as A.
+  using DU = hn::RebindToUnsigned<D>;
+  using D32 = hn::Rebind<uint32_t, D>;
+
+  HWY_INLINE hn::Vec<DU> LoadIndices(const uint32_t* row, int vector) const {
+    const auto lanes =
+        kNarrow ? hn::LoadN(D32(), row, channels) : hn::LoadU(D32(), row + Offset(vector));
+    if constexpr (sizeof(A) == 4) {
+      return lanes;
+    } else {
+      return hn::PromoteTo(DU(), lanes);
+    }
+  }
+
+  HWY_INLINE void StoreIndices(hn::Vec<DU> wide, uint32_t* row, int vector) const {
+    hn::Vec<D32> lanes;
+    if constexpr (sizeof(A) == 4) {
+      lanes = wide;
+    } else {
+      lanes = hn::TruncateTo(D32(), wide);
+    }
+    if constexpr (kNarrow) return hn::StoreN(lanes, D32(), row, channels);
+    hn::StoreU(lanes, D32(), row + Offset(vector));
+  }
+
+  template <typename T>
+  HWY_INLINE void Prefetch(const T* row) const {
+    constexpr int kVectorsALine = Larger<int>(64 / (kLanes * sizeof(T)), 1);
+    for (int i = 0; i < kVectors; i += kVectorsALine) hwy::Prefetch(row + Offset(i));
+  }
+};
+
+// Calls body(block) once, with the first of the widest blocks that suit the rows. `body` holds
+// the loops, and steps along each row with NextBlock.
+template <typename A, typename Body>
+HWY_INLINE void WithChannelBlock(int64_t channels, Body body) {
+  constexpr int64_t kLanes = ChannelBlock<A, 1>::kLanes;
+  if (channels <= kLanes) return body(ChannelBlock<A, 1, true>{0, channels});
+  if (channels <= 2 * kLanes) return body(ChannelBlock<A, 2>{0, channels});
+  body(ChannelBlock<A, 4>{0, channels});
+}
+
+// Moves on to the next block of the row. After the last it returns to the first, and gives false.
+template <typename Block>
+HWY_INLINE bool NextBlock(Block& block) {
+  if constexpr (Block::kVectors < 4) return false;
+  block.first += Block::kVectors * Block::kLanes;
+  if (block.first >= block.channels) block.first = 0;
+  return block.first > 0;
+}
+
+inline constexpr int64_t kPairsAhead = 16;
+
+// Calls visit(pair, row index, row) for the pairs that have a row. `last` is the plan's last pair.
+template <typename Block, typename Rows, typename T, typename Visit>
+HWY_INLINE void ForEachRowOf(const Block& block, PairRange range, int64_t last, const Rows& rows,
+                             const T* values, Visit visit) {
+  for (int64_t pair = range.begin; pair < range.end; ++pair) {
+    const uint32_t ahead = rows.Row(Smaller(pair + kPairsAhead, last));
+    block.Prefetch(values + (ahead == kNoRow ? 0 : ahead) * block.channels);
+    const uint32_t row = rows.Row(pair);
+    if (row != kNoRow) visit(pair, row, values + row * block.channels);
+  }
+}
+
+}  // namespace voxelflow::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

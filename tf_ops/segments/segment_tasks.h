@@ -1,0 +1,41 @@
+// How the CPU shares out a plan's work.
+#pragma once
+
+#include "tf_ops/core/cpu_executor.h"
+#include "tf_ops/segments/segments.h"
+
+namespace voxelflow {
+
+// Rows read or written by one task.
+inline int64_t RowsPerTask(int64_t channels) { return 1 + (1 << 17) / (channels + 16); }
+
+// Calls body(first, end) on consecutive ranges of segments of about equal work.
+template <typename Body>
+void ForSegmentRanges(CpuExecutor& executor, const Segments& segments, int64_t channels,
+                      Body body) {
+  const auto segment_at = [&](int64_t work) {
+    return FirstWhere(segments.count, [&](int64_t s) { return s + segments.Begin(s) >= work; });
+  };
+  executor.ForRanges(segments.count + segments.pairs, RowsPerTask(channels),
+                     [&](int64_t begin, int64_t end) { body(segment_at(begin), segment_at(end)); });
+}
+
+// slots() where no segment is long, as in most plans. Looking costs less than waking a thread.
+inline int64_t FirstUsedSlot(const Segments& segments) {
+  int64_t slot = 0;
+  while (slot < segments.slots() && segments.ChunkInSlot(slot).size() == 0) ++slot;
+  return slot;
+}
+
+// Calls body(slot, chunk) for each chunk of a long segment.
+template <typename Body>
+void ForEachChunk(CpuExecutor& executor, const Segments& segments, int64_t channels, Body body) {
+  const int64_t first = FirstUsedSlot(segments);
+  const auto visit = [&](int64_t i) {
+    const PairRange chunk = segments.ChunkInSlot(first + i);
+    if (chunk.size() > 0) body(first + i, chunk);
+  };
+  executor.ForEach(segments.slots() - first, visit, 1 + RowsPerTask(channels) / kChunkPairs);
+}
+
+}  // namespace voxelflow

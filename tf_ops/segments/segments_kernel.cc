@@ -1,0 +1,245 @@
+#include "tf_ops/core/executor.h"
+#include "tf_ops/segments/segment_ops.h"
+#include "tf_ops/segments/segments.h"
+
+namespace voxelflow {
+namespace {
+
+// Entries that one step of a validation looks at: the CPU's loop over them is vectorised.
+#ifdef VOXELFLOW_DEVICE_CUDA
+constexpr int64_t kEntriesAStep = 1;
+#else
+constexpr int64_t kEntriesAStep = 512;
+#endif
+
+// Every entry is kNoRow or under `limit`.
+VF_HOST_DEVICE inline bool InRange(const uint32_t* entries, int64_t n, int64_t step,
+                                   uint32_t limit) {
+  uint32_t outside = 0;
+  for (int64_t i = step * kEntriesAStep, end = Smaller(i + kEntriesAStep, n); i < end; ++i) {
+    outside |= entries[i] + 1 > limit;
+  }
+  return !outside;
+}
+
+VF_HOST_DEVICE inline bool Rises(const Segments& segments, int64_t step) {
+  const uint32_t* splits = segments.splits;
+  if (!splits) return true;
+  uint32_t falls = splits[0] != 0 || splits[segments.count] > segments.pairs;
+  const int64_t end = Smaller((step + 1) * kEntriesAStep, segments.count);
+  for (int64_t i = step * kEntriesAStep; i < end; ++i) falls |= splits[i] > splits[i + 1];
+  return !falls;
+}
+
+// Validates a plan whose rows must be under `limit`. Valid input costs the GPU one wait.
+Plan ReadPlan(Executor& executor, const OpCall& call, const char* splits_name,
+              const char* rows_name, int64_t limit) {
+  const TensorView& rows = call.tensor(rows_name);
+  Plan plan = {{rows.shape[0], rows.size(), nullptr}, call.input<uint32_t>(rows_name)};
+  Require(plan.pairs < kRowLimit, rows_name, " must have under 2^31 entries, got ", plan.pairs);
+  if (rows.shape.size() == 2) {
+    plan.width = rows.shape[1];
+  } else {
+    plan.count = call.tensor(splits_name).size() - 1;
+    plan.splits = call.input<uint32_t>(splits_name);
+  }
+  const int64_t steps =
+      CeilDiv(Larger(plan.pairs, plan.splits ? plan.count + 1 : 0), kEntriesAStep);
+  const int64_t bad = executor.FindFirst(steps, [=] VF_HOST_DEVICE(int64_t step) {
+    return !Rises(plan, step) || !InRange(plan.rows, plan.pairs, step, limit);
+  });
+  if (bad == steps) return plan;
+  const int64_t falls =
+      executor.FindFirst(steps, [=] VF_HOST_DEVICE(int64_t step) { return !Rises(plan, step); });
+  Require(falls == steps, splits_name, " must rise from 0 to at most ", plan.pairs,
+          ", the size of ", rows_name);
+  const int64_t pair = executor.FindFirst(
+      plan.pairs, [=] VF_HOST_DEVICE(int64_t i) { return plan.rows[i] + 1 > limit; });
+  Refuse(rows_name, " must hold -1 or values under ", limit, ", got ",
+         static_cast<int32_t>(executor.Read(plan.rows + pair)), " at ", pair);
+}
+
+Plan ReadRowsOfSegments(Executor& executor, const OpCall& call) {
+  return ReadPlan(executor, call, "splits", "rows", call.size("N"));
+}
+
+Plan ReadSegmentsOfRows(Executor& executor, const OpCall& call) {
+  return ReadPlan(executor, call, "row_splits", "segments", call.size("S"));
+}
+
+Plan ReadTable(Executor& executor, const OpCall& call) {
+  return ReadPlan(executor, call, "", "rows", call.size("N"));
+}
+
+// Calls body(T{}, channels) for the features in the input `name`.
+template <typename Body>
+void WithFeatures(const OpCall& call, const char* name, Body body) {
+  const TensorView& features = call.tensor(name);
+  const int64_t channels = ElementCount({features.shape.begin() + 1, features.shape.end()});
+  // Scratch sizes multiply this by a number of rows.
+  Require(channels < kRowLimit, name, " must have under 2^31 values a row, got ", channels);
+  WithFeatureType(features.dtype, [&](auto type) { body(type, channels); });
+}
+
+// The plan's splits for a mean over the active rows, else null.
+const uint32_t* MeanSplits(const OpCall& call) {
+  return call.attributes().String("divisor") == "active" ? call.input<uint32_t>("splits") : nullptr;
+}
+
+double WindowVolume(const OpCall& call) {
+  double volume = 1;
+  for (int64_t size : call.attributes().Ints("window")) volume *= size;
+  return MeanSplits(call) ? 1 : volume;
+}
+
+template <typename T>
+void TakeFromWinners(Executor& executor, OpCall& call, int64_t channels) {
+  const Plan plan = ReadRowsOfSegments(executor, call);
+  const T* tangent = call.input<T>("tangent");
+  T* taken = call.output<T>("tangent_pooled");
+  const auto winner_memory = executor.Allocate<uint32_t>(plan.count * channels);
+  uint32_t* const winners = winner_memory.get();
+  FindWinners(executor, plan, call.input<T>("values"), channels, winners);
+  executor.ForEach(plan.count * channels, [=] VF_HOST_DEVICE(int64_t i) {
+    taken[i] = winners[i] == kNoRow ? T{} : tangent[winners[i] * channels + i % channels];
+  });
+}
+
+template <typename T>
+void SumIntoRows(Executor& executor, OpCall& call, int64_t channels) {
+  using A = Accumulator<T>;
+  const Plan table = ReadTable(executor, call);
+  const A* weights = call.input<A>("weights");
+  T* per_row = call.output<T>("per_row");
+  if (channels == 0) return;
+  const int64_t rows = call.size("N");
+  const auto splits = executor.Allocate<uint32_t>(rows + 1);
+  const auto segment_memory = executor.Allocate<uint32_t>(table.pairs);
+  const auto weight_memory = executor.Allocate<A>(table.pairs);
+  uint32_t* const segments = segment_memory.get();
+  A* const sorted_weights = weight_memory.get();
+  SortIntoSegments(executor, table.rows, table.pairs, rows, splits.get(), segments);
+  executor.ForEach(table.pairs, [=] VF_HOST_DEVICE(int64_t i) {
+    sorted_weights[i] = weights[segments[i]];
+    segments[i] = table.SegmentOf(segments[i]);
+  });
+  SumRows(executor, {rows, table.pairs, splits.get()}, {segments, sorted_weights},
+          call.input<T>("per_segment"), channels, per_row);
+}
+
+}  // namespace
+
+void SegmentPlan(Executor& executor, OpCall& call) {
+  const int64_t n = call.size("N"), count = executor.Read(call.input<int64_t>("num_segments"));
+  Require(count >= 0 && count < kRowLimit - 1, "num_segments must lie in [0, 2^31 - 1), got ",
+          count);
+  const uint32_t* ids = nullptr;
+  WithType<int32_t, uint32_t>(call.tensor("segment_ids").dtype, [&](auto) {
+    ids = static_cast<const uint32_t*>(call.tensor("segment_ids").data);
+  });
+  const int64_t ordered = call.tensor("order").size();
+  Require(ordered == 0 || ordered == n, "order must be empty or have ", n, " rows, got ", ordered);
+  const uint32_t* order = ordered ? call.input<uint32_t>("order") : nullptr;
+  const int64_t bad = executor.FindFirst(
+      n, [=] VF_HOST_DEVICE(int64_t i) { return ids[i] + 1 > count || (order && order[i] >= n); });
+  if (bad < n) {
+    const uint32_t id = executor.Read(ids + bad);
+    Require(id + 1 <= count, "segment_ids must hold -1 or values under ", count, ", got ",
+            static_cast<int32_t>(id), " at ", bad);
+    Refuse("order must hold rows under ", n, ", got ", executor.Read(order + bad));
+  }
+
+  uint32_t* splits = call.output<uint32_t>("splits", {count + 1});
+  uint32_t* rows = call.output<uint32_t>("rows");
+  call.output<uint32_t>("row_splits");
+  uint32_t* segments = call.output<uint32_t>("segments");
+  if (order) {
+    executor.ForEach(n, [=] VF_HOST_DEVICE(int64_t i) { segments[i] = ids[order[i]]; });
+    SortIntoSegments(executor, segments, n, count, splits, rows);
+    executor.ForEach(n, [=] VF_HOST_DEVICE(int64_t i) { rows[i] = order[rows[i]]; });
+  } else {
+    SortIntoSegments(executor, ids, n, count, splits, rows);
+  }
+  if (!call.attributes().Bool("first_only")) {
+    return executor.ForEach(n, [=] VF_HOST_DEVICE(int64_t i) { segments[i] = ids[i]; }, 1 << 18);
+  }
+  executor.ForEach(n, [=] VF_HOST_DEVICE(int64_t i) {
+    const bool is_first = ids[i] != kNoRow && splits[ids[i]] < n && rows[splits[ids[i]]] == i;
+    segments[i] = is_first ? ids[i] : kNoRow;
+  });
+  SortIntoSegments(executor, segments, n, count, splits, rows);
+}
+
+void AvgPool(Executor& executor, OpCall& call) {
+  const Plan plan = ReadRowsOfSegments(executor, call);
+  WithFeatures(call, "values", [&](auto type, int64_t channels) {
+    using T = decltype(type);
+    const Accumulator<T> divisor = WindowVolume(call);
+    SumRows(executor, plan, {plan.rows, nullptr, divisor, MeanSplits(call), nullptr},
+            call.input<T>("values"), channels, call.output<T>("pooled"));
+  });
+}
+
+void Refine(Executor& executor, OpCall& call) {
+  const Plan transposed = ReadSegmentsOfRows(executor, call);
+  WithFeatures(call, "values", [&](auto type, int64_t channels) {
+    using T = decltype(type);
+    const Accumulator<T> divisor = WindowVolume(call);
+    SumRows(executor, transposed, {transposed.rows, nullptr, divisor, nullptr, MeanSplits(call)},
+            call.input<T>("values"), channels, call.output<T>("refined"));
+  });
+}
+
+void MaxPool(Executor& executor, OpCall& call) {
+  const Plan plan = ReadRowsOfSegments(executor, call);
+  WithFeatures(call, "values", [&](auto type, int64_t channels) {
+    using T = decltype(type);
+    const auto empty = BitCopy<double>(call.attributes().Int("empty_value_bits"));
+    MaxOfRows(executor, plan, call.input<T>("values"), channels, empty, call.output<T>("pooled"));
+  });
+}
+
+void MaxPoolGrad(Executor& executor, OpCall& call) {
+  const Plan plan = ReadRowsOfSegments(executor, call);
+  const Plan transposed = ReadSegmentsOfRows(executor, call);
+  WithFeatures(call, "values", [&](auto type, int64_t channels) {
+    using T = decltype(type);
+    GiveToWinners(executor, plan, transposed, call.input<T>("values"), call.input<T>("grad_pooled"),
+                  channels, call.output<T>("grad_values"));
+  });
+}
+
+void MaxPoolGradGrad(Executor& executor, OpCall& call) {
+  WithFeatures(call, "values", [&](auto type, int64_t channels) {
+    TakeFromWinners<decltype(type)>(executor, call, channels);
+  });
+}
+
+void WeightedSum(Executor& executor, OpCall& call) {
+  const Plan table = ReadTable(executor, call);
+  WithFeatures(call, "per_row", [&](auto type, int64_t channels) {
+    using T = decltype(type);
+    const auto* weights = call.input<Accumulator<T>>("weights");
+    SumRows(executor, table, {table.rows, weights}, call.input<T>("per_row"), channels,
+            call.output<T>("per_segment"));
+  });
+}
+
+void WeightedSumTranspose(Executor& executor, OpCall& call) {
+  WithFeatures(call, "per_segment", [&](auto type, int64_t channels) {
+    SumIntoRows<decltype(type)>(executor, call, channels);
+  });
+}
+
+void PairDot(Executor& executor, OpCall& call) {
+  const Plan table = ReadTable(executor, call);
+  WithFeatures(call, "per_row", [&](auto type, int64_t channels) {
+    using T = decltype(type);
+    Require(call.attributes().Int("W") == static_cast<int>(DTypeOf<Accumulator<T>>()),
+            "W must be float64 for float64 features, else float32");
+    DotPairs(executor, table, call.input<T>("per_segment"), call.input<T>("per_row"), channels,
+             call.output<Accumulator<T>>("dots"));
+  });
+}
+
+}  // namespace voxelflow
