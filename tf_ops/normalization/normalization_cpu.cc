@@ -1,0 +1,235 @@
+#include <algorithm>
+
+#include "tf_ops/core/cpu_executor.h"
+#include "tf_ops/core/simd.h"
+#include "tf_ops/normalization/normalization.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tf_ops/normalization/normalization_cpu.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "tf_ops/core/feature_lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace voxelflow::HWY_NAMESPACE {
+namespace {
+
+constexpr int kTileRows = 8;
+
+// A few rows by one vector of channels: the channels' coefficients and sums stay in registers,
+// and memory is still read nearly in order.
+template <typename U, bool kWhole>
+struct Tile {
+  using D = hn::ScalableTag<U>;
+
+  const int64_t* row_offsets;
+  int rows;
+  int64_t channel;
+  size_t width;
+  // Elements to the same place in a later tile.
+  int64_t ahead;
+
+  // The hardware does not foresee a tile's strides. The address may lie past the tensor's end.
+  template <typename T>
+  HWY_INLINE T* Fetch(T* row) const {
+    const uintptr_t later = reinterpret_cast<uintptr_t>(row) + (channel + ahead) * sizeof(T);
+    __builtin_prefetch(reinterpret_cast<const void*>(later));
+    return row;
+  }
+
+  template <typename T>
+  HWY_INLINE hn::Vec<D> Load(const T* row) const {
+    return kWhole ? LoadFeatures(D(), row + channel) : LoadFeatures(D(), row + channel, width);
+  }
+
+  template <typename T>
+  HWY_INLINE void Store(hn::Vec<D> lanes, T* row) const {
+    kWhole ? StoreFeatures(lanes, D(), row + channel)
+           : StoreFeatures(lanes, D(), row + channel, width);
+  }
+
+  HWY_INLINE void Add(hn::Vec<D> lanes, U* row) const { Store(hn::Add(Load(row), lanes), row); }
+
+  const int64_t* begin() const { return row_offsets; }
+  const int64_t* end() const { return row_offsets + rows; }
+};
+
+template <typename U, typename Body>
+HWY_INLINE void ForEachTile(const RowChunks chunks, const Chunk chunk, Body body) {
+  const size_t lanes = hn::Lanes(hn::ScalableTag<U>());
+  const int64_t ahead = (chunks.channels < 64 ? 4 : 1) * kTileRows * chunks.channels;
+  int64_t offsets[kTileRows];
+  for (int64_t position = chunk.begin; position < chunk.end; position += kTileRows) {
+    const int rows = Smaller<int64_t>(kTileRows, chunk.end - position);
+    for (int row = 0; row < rows; ++row) offsets[row] = chunks.offset(position + row);
+    int64_t channel = 0;
+    for (; chunks.channels - channel >= static_cast<int64_t>(lanes); channel += lanes) {
+      body(Tile<U, true>{offsets, rows, channel, lanes, ahead});
+    }
+    if (const size_t rest = chunks.channels - channel) {
+      body(Tile<U, false>{offsets, rows, channel, rest, ahead});
+    }
+  }
+}
+
+template <typename U>
+ChunkSums<U> ZeroedSums(ChunkSums<U> sums, int64_t index, int64_t channels) {
+  sums = {sums.terms + index * channels, sums.products + index * channels};
+  std::fill_n(sums.terms, channels, 0);
+  std::fill_n(sums.products, channels, 0);
+  return sums;
+}
+
+template <typename V>
+HWY_INLINE V WherePositive(V output, V grad) {
+  return hn::IfThenElseZero(hn::Gt(output, hn::Zero(hn::DFromV<V>())), grad);
+}
+
+template <typename T, typename U = Accumulator<T>>
+void SumDeviations(const RowChunks& chunks, Chunk chunk, int64_t index, const T* values, U* centers,
+                   ChunkSums<U> all_sums) {
+  centers += index * chunks.channels;
+  for (int64_t c = 0; c < chunks.channels; ++c) centers[c] = CenterOf(chunks, chunk, values + c);
+  const ChunkSums<U> sums = ZeroedSums(all_sums, index, chunks.channels);
+  ForEachTile<U>(chunks, chunk, [=](auto tile) HWY_ATTR VF_ALWAYS_INLINE {
+    const auto center = tile.Load(centers);
+    auto terms = hn::Zero(hn::ScalableTag<U>()), products = terms;
+    for (const int64_t row : tile) {
+      const auto deviation = hn::Sub(tile.Load(tile.Fetch(values + row)), center);
+      terms = hn::Add(terms, deviation);
+      products = hn::MulAdd(deviation, deviation, products);
+    }
+    tile.Add(terms, sums.terms);
+    tile.Add(products, sums.products);
+  });
+}
+
+template <typename T, typename U = Accumulator<T>>
+void Normalize(const RowChunks& chunks, Chunk chunk, int64_t, Normalization<T> norm,
+               const T* residual, T* outputs) {
+  const int64_t slot = chunk.sample * chunks.channels;
+  ForEachTile<U>(chunks, chunk, [=](auto tile) HWY_ATTR VF_ALWAYS_INLINE {
+    const auto mean = tile.Load(norm.mean + slot), scale = tile.Load(norm.scale + slot);
+    const auto beta = tile.Load(norm.beta);
+    const auto lowest = hn::Set(hn::ScalableTag<U>(), norm.relu ? 0 : -kInfinity<U>);
+    for (const int64_t row : tile) {
+      auto output =
+          hn::MulAdd(hn::Sub(tile.Load(tile.Fetch(norm.values + row)), mean), scale, beta);
+      if (residual) output = hn::Add(output, tile.Load(tile.Fetch(residual + row)));
+      tile.Store(hn::IfThenZeroElse(hn::Lt(output, lowest), output), tile.Fetch(outputs + row));
+    }
+  });
+}
+
+template <typename T, typename U = Accumulator<T>>
+void SumGradients(const RowChunks& chunks, Chunk chunk, int64_t index, Normalization<T> norm,
+                  Upstream<T> upstream, T* passed, ChunkSums<U> all_sums) {
+  const int64_t slot = chunk.sample * chunks.channels;
+  const ChunkSums<U> sums = ZeroedSums(all_sums, index, chunks.channels);
+  ForEachTile<U>(chunks, chunk, [=](auto tile) HWY_ATTR VF_ALWAYS_INLINE {
+    const auto mean = tile.Load(norm.mean + slot), scale = tile.Load(norm.scale + slot);
+    const auto beta = tile.Load(norm.beta);
+    auto terms = hn::Zero(hn::ScalableTag<U>()), products = terms;
+    for (const int64_t row : tile) {
+      const auto deviation = hn::Sub(tile.Load(tile.Fetch(norm.values + row)), mean);
+      auto grad = tile.Load(tile.Fetch(upstream.grad + row));
+      if (norm.relu) {
+        grad = WherePositive(upstream.outputs ? tile.Load(tile.Fetch(upstream.outputs + row))
+                                              : hn::MulAdd(deviation, scale, beta),
+                             grad);
+      }
+      if (passed) tile.Store(grad, tile.Fetch(passed + row));
+      terms = hn::Add(terms, grad);
+      products = hn::MulAdd(grad, deviation, products);
+    }
+    tile.Add(terms, sums.terms);
+    tile.Add(products, sums.products);
+  });
+}
+
+template <typename T, typename U = Accumulator<T>>
+void SpreadGradients(const RowChunks& chunks, Chunk chunk, int64_t, Normalization<T> norm,
+                     const T* grad_outputs, ThroughMoments<U> through, T* grad_values) {
+  const int64_t slot = chunk.sample * chunks.channels;
+  ForEachTile<U>(chunks, chunk, [=](auto tile) HWY_ATTR VF_ALWAYS_INLINE {
+    const auto mean = tile.Load(norm.mean + slot), scale = tile.Load(norm.scale + slot);
+    const auto beta = tile.Load(norm.beta), zero = hn::Zero(hn::ScalableTag<U>());
+    const auto slope = through.slope ? tile.Load(through.slope + slot) : zero;
+    const auto shift = through.slope ? tile.Load(through.shift + slot) : zero;
+    for (const int64_t row : tile) {
+      const auto deviation = hn::Sub(tile.Load(tile.Fetch(norm.values + row)), mean);
+      auto grad = tile.Load(tile.Fetch(grad_outputs + row));
+      if (norm.relu) grad = WherePositive(hn::MulAdd(deviation, scale, beta), grad);
+      const auto indirect = through.slope ? hn::MulAdd(deviation, slope, shift) : zero;
+      tile.Store(hn::MulAdd(grad, scale, indirect), tile.Fetch(grad_values + row));
+    }
+  });
+}
+
+}  // namespace
+}  // namespace voxelflow::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace voxelflow {
+namespace {
+
+constexpr int64_t kElementsPerChunk = 1 << 16;
+
+template <typename Pass, typename... Arguments>
+void ForEachChunk(CpuExecutor& executor, const RowChunks& chunks, Pass pass,
+                  const Arguments&... arguments) {
+  if (chunks.rows == 0 || chunks.channels == 0) return;
+  const auto run = [&](int64_t index) {
+    if (const Chunk chunk = chunks.At(index); !chunk.empty()) {
+      pass(chunks, chunk, index, arguments...);
+    }
+  };
+  const int64_t grain =
+      1 + 2 * kElementsPerChunk * chunks.count() / (chunks.rows * chunks.channels);
+  executor.ForEach(chunks.count(), run, grain);
+}
+
+}  // namespace
+
+template <typename T>
+int64_t RowPasses<CpuExecutor, T>::ChunkRows(int64_t channels) {
+  return channels <= 64 ? 1024 : channels <= 128 ? 512 : 256;
+}
+
+template <typename T>
+void RowPasses<CpuExecutor, T>::SumDeviations(CpuExecutor& executor, const RowChunks& chunks,
+                                              const T* values, U* centers, ChunkSums<U> sums) {
+  ForEachChunk(executor, chunks, VF_SIMD_DISPATCH(SumDeviations<T>), values, centers, sums);
+}
+
+template <typename T>
+void RowPasses<CpuExecutor, T>::Normalize(CpuExecutor& executor, const RowChunks& chunks,
+                                          const Normalization<T>& norm, const T* residual,
+                                          T* outputs) {
+  ForEachChunk(executor, chunks, VF_SIMD_DISPATCH(Normalize<T>), norm, residual, outputs);
+}
+
+template <typename T>
+void RowPasses<CpuExecutor, T>::SumGradients(CpuExecutor& executor, const RowChunks& chunks,
+                                             const Normalization<T>& norm, Upstream<T> upstream,
+                                             T* passed, ChunkSums<U> sums) {
+  ForEachChunk(executor, chunks, VF_SIMD_DISPATCH(SumGradients<T>), norm, upstream, passed, sums);
+}
+
+template <typename T>
+void RowPasses<CpuExecutor, T>::SpreadGradients(CpuExecutor& executor, const RowChunks& chunks,
+                                                const Normalization<T>& norm, const T* grad,
+                                                ThroughMoments<U> through, T* grad_values) {
+  ForEachChunk(executor, chunks, VF_SIMD_DISPATCH(SpreadGradients<T>), norm, grad, through,
+               grad_values);
+}
+
+template struct RowPasses<CpuExecutor, float>;
+template struct RowPasses<CpuExecutor, double>;
+template struct RowPasses<CpuExecutor, BFloat16>;
+template struct RowPasses<CpuExecutor, Float16>;
+
+}  // namespace voxelflow
+#endif
