@@ -45,4 +45,10 @@ void CheckClouds(ShapeCheck& shapes, const CloudInputs& inputs) {
   shapes.Input(inputs.points, {inputs.rows, 3});
 }
 
+int64_t CountAttribute(const ShapeCheck& shapes, const char* name) {
+  const int64_t count = shapes.attributes().Int(name);
+  Require(count >= 1 && count < kRowLimit, name, " must lie in [1, 2^31), got ", count);
+  return count;
+}
+
 }  // namespace voxelflow

@@ -10,9 +10,13 @@ void Spread(Executor& executor, OpCall& call) {
   const bool mean = call.attributes().Bool("mean");
   const T* grad_sums = call.input<T>("grad_sums");
   T* grad_values = call.output<T>("grad_values");
+  const auto share_memory = executor.Allocate<T>(layout.batch);
+  T* const shares = share_memory.get();
+  executor.ForEach(layout.batch, [=] VF_HOST_DEVICE(int64_t sample) {
+    shares[sample] = grad_sums[sample] / static_cast<T>(Divisor(layout, sample, mean));
+  });
   ForEachRow(executor, layout, [=] VF_HOST_DEVICE(int64_t sample, int64_t row, bool is_padding) {
-    const T share = grad_sums[sample] / static_cast<T>(Divisor(layout, sample, mean));
-    grad_values[row] = is_padding ? 0 : share;
+    grad_values[row] = is_padding ? 0 : shares[sample];
   });
 }
 

@@ -59,6 +59,9 @@ void CheckCloudLayout(ShapeCheck& shapes, const CloudInputs& inputs);
 // The same for positions, which have three coordinates.
 void CheckClouds(ShapeCheck& shapes, const CloudInputs& inputs);
 
+// An attribute that gives the length of an output's axis, such as k.
+int64_t CountAttribute(const ShapeCheck& shapes, const char* name);
+
 // Validates the contents of lengths and row_splits.
 CloudLayout ReadCloudLayout(CpuExecutor& executor, const OpCall& call, const CloudInputs& inputs);
 CloudLayout ReadCloudLayout(CudaExecutor& executor, const OpCall& call, const CloudInputs& inputs);

@@ -18,12 +18,13 @@ void ForEachRow(CudaExecutor& executor, const CloudLayout layout, Body body) {
   });
 }
 
-// The first row, padding aside, for which holds(sample, row) is true, or the row count.
-template <typename Predicate>
-int64_t FindFirstRow(CudaExecutor& executor, const CloudLayout layout, Predicate holds) {
-  return executor.FindFirst(layout.rows, [=] VF_HOST_DEVICE(int64_t row) {
-    const int64_t sample = layout.SampleOf(row);
-    return row < layout.begin(sample) + layout.size(sample) && holds(sample, row);
+// Each row has k slots, numbered through the batch. Returns the first slot, padding aside, for which
+// test_of(sample)(slot) is true, or the slot count.
+template <typename TestOf>
+int64_t FindFirstSlot(CudaExecutor& executor, const CloudLayout layout, int64_t k, TestOf test_of) {
+  return executor.FindFirst(layout.rows * k, [=] VF_HOST_DEVICE(int64_t slot) {
+    const int64_t row = slot / k, sample = layout.SampleOf(row);
+    return row < layout.begin(sample) + layout.size(sample) && test_of(sample)(slot);
   });
 }
 
@@ -42,14 +43,19 @@ void ForEachRow(CpuExecutor& executor, const CloudLayout layout, Body body) {
   });
 }
 
-template <typename Predicate>
-int64_t FindFirstRow(CpuExecutor&, const CloudLayout layout, Predicate holds) {
+template <typename TestOf>
+int64_t FindFirstSlot(CpuExecutor&, const CloudLayout layout, int64_t k, TestOf test_of) {
   for (int64_t sample = 0; layout.rows > 0 && sample < layout.batch; ++sample) {
-    for (int64_t row = layout.begin(sample), end = row + layout.size(sample); row < end; ++row) {
-      if (holds(sample, row)) return row;
+    const auto holds = test_of(sample);
+    const int64_t begin = layout.begin(sample) * k, end = begin + layout.size(sample) * k;
+    // A loop with no exit is vectorised.
+    int32_t found = 0;
+    for (int64_t slot = begin; slot < end; ++slot) found |= holds(slot);
+    for (int64_t slot = begin; found; ++slot) {
+      if (holds(slot)) return slot;
     }
   }
-  return layout.rows;
+  return layout.rows * k;
 }
 
 #endif

@@ -49,6 +49,11 @@ struct Box {
   // Halving first cannot overflow.
   VF_HOST_DEVICE Point<T> Centre() const { return low * T(0.5) + high * T(0.5); }
 
+  VF_HOST_DEVICE int LongestAxis() const {
+    const Point<T> sides = high - low;
+    return sides.x >= Larger(sides.y, sides.z) ? 0 : sides.y >= sides.z ? 1 : 2;
+  }
+
   VF_HOST_DEVICE Box Union(const Box& other) const {
     return {
         {Smaller(low.x, other.low.x), Smaller(low.y, other.low.y), Smaller(low.z, other.low.z)},

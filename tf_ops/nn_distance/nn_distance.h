@@ -30,29 +30,10 @@ struct NearestSide {
   }
 };
 
-// The indices are valid: -1, or a point of the other side's sample.
-template <typename T>
-struct GradientSide {
-  Clouds<T> clouds;
-  const T* grad_dist;
-  const int32_t* idx;
-  Point<T>* grad_xyz;
-
-  // What a matched row adds to its own gradient, and takes from its neighbour's.
-  VF_HOST_DEVICE Point<T> Pull(int64_t row, Point<T> neighbor) const {
-    return (clouds.points[row] - neighbor) * (2 * grad_dist[row]);
-  }
-};
-
 template <typename T>
 void FindNearest(CpuExecutor& executor, const NearestSide<T>& a, const NearestSide<T>& b);
 template <typename T>
 void FindNearest(CudaExecutor& executor, const NearestSide<T>& a, const NearestSide<T>& b);
-
-template <typename T>
-void SumPulls(CpuExecutor& executor, const GradientSide<T>& a, const GradientSide<T>& b);
-template <typename T>
-void SumPulls(CudaExecutor& executor, const GradientSide<T>& a, const GradientSide<T>& b);
 
 VF_DECLARE_KERNEL(DenseNnDistance);
 VF_DECLARE_KERNEL(DenseNnDistanceGrad);

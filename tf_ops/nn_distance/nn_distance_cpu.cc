@@ -20,13 +20,12 @@ struct NearestLanes {
   using DI = hn::RebindToSigned<D>;
 
   HWY_INLINE NearestLanes()
-      : distances(hn::Inf(D())), indices(hn::Set(DI(), INT32_MAX)), reach(kInfinity<T>) {}
+      : distances(hn::Inf(D())), indices(hn::Set(DI(), kNoIndex)), reach(kInfinity<T>) {}
 
   HWY_INLINE T Reach() const { return reach; }
 
   HWY_INLINE hn::Mask<D> Beats(hn::Vec<D> distance, hn::Vec<DI> index) const {
-    const auto lower_index = hn::RebindMask(D(), hn::Lt(index, indices));
-    return hn::Or(hn::Lt(distance, distances), hn::And(hn::Eq(distance, distances), lower_index));
+    return RankedLanes<D>{distance, index} < RankedLanes<D>{distances, indices};
   }
 
   HWY_INLINE bool Wants(hn::Vec<D> distance, int32_t index) const {
@@ -121,24 +120,6 @@ void FindNearestInSample(CpuExecutor& executor, const NearestSide<T>* sides, int
   });
 }
 
-// One writer a side: a point's own pull first, then those on it by ascending index.
-template <typename T>
-void SumPullsOnSide(const GradientSide<T> own, const GradientSide<T> other, int64_t sample) {
-  const int64_t begin = own.clouds.begin(sample), end = begin + own.clouds.size(sample);
-  const int64_t other_begin = other.clouds.begin(sample);
-  for (int64_t row = begin; row < end; ++row) {
-    const int32_t index = own.idx[row];
-    own.grad_xyz[row] =
-        index < 0 ? Point<T>{} : own.Pull(row, other.clouds.points[other_begin + index]);
-  }
-  std::fill(own.grad_xyz + end, own.grad_xyz + own.clouds.begin(sample + 1), Point<T>{});
-  for (int64_t row = other_begin, stop = row + other.clouds.size(sample); row < stop; ++row) {
-    if (other.idx[row] < 0) continue;
-    const int64_t target = begin + other.idx[row];
-    own.grad_xyz[target] = own.grad_xyz[target] - other.Pull(row, own.clouds.points[target]);
-  }
-}
-
 }  // namespace
 
 template <typename T>
@@ -153,18 +134,8 @@ void FindNearest(CpuExecutor& executor, const NearestSide<T>& a, const NearestSi
   });
 }
 
-template <typename T>
-void SumPulls(CpuExecutor& executor, const GradientSide<T>& a, const GradientSide<T>& b) {
-  const int64_t sides = 2 * a.clouds.batch;
-  executor.ForEach(
-      sides, [&](int64_t i) { i % 2 ? SumPullsOnSide(b, a, i / 2) : SumPullsOnSide(a, b, i / 2); },
-      1 + CpuExecutor::kDefaultGrain * sides / (a.clouds.rows + b.clouds.rows));
-}
-
 template void FindNearest(CpuExecutor&, const NearestSide<float>&, const NearestSide<float>&);
 template void FindNearest(CpuExecutor&, const NearestSide<double>&, const NearestSide<double>&);
-template void SumPulls(CpuExecutor&, const GradientSide<float>&, const GradientSide<float>&);
-template void SumPulls(CpuExecutor&, const GradientSide<double>&, const GradientSide<double>&);
 
 }  // namespace voxelflow
 #endif

@@ -1,4 +1,3 @@
-#include "tf_ops/clouds/for_each_row.h"
 #include "tf_ops/nn_distance/nn_distance.h"
 #include "tf_ops/search/tile_search.h"
 
@@ -18,11 +17,19 @@ struct Nearest {
   __device__ T Reach() const { return distance; }
 
   __device__ bool Wants(T other_distance, int32_t other_index) const {
-    return other_distance < distance || (other_distance == distance && other_index < index);
+    return Ranked<T>{other_distance, other_index} < Ranked<T>{distance, index};
   }
 
   __device__ void Offer(T other_distance, int32_t other_index) {
     if (Wants(other_distance, other_index)) *this = {other_distance, other_index};
+  }
+
+  __device__ void Scan(const IndexedPoint<T>* points, int count, Point<T> query) {
+#pragma unroll 4
+    for (int i = 0; i < count; ++i) {
+      const IndexedPoint<T> target = points[i];
+      Offer(SquaredNorm(query - target.point), target.index);
+    }
   }
 
   __device__ void WriteTo(const NearestSide<T>& side, int64_t row, bool is_padding) const {
@@ -106,60 +113,6 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 }
 
-// One thread a row of `own`. `sources` lists the other side's rows, sorted by `neighbors`, the row
-// of `own` that each one matched.
-template <typename T>
-__global__ void __launch_bounds__(kThreads)
-    SumPullsKernel(GradientSide<T> own, GradientSide<T> other, const uint32_t* neighbors,
-                   const int32_t* sources) {
-  const int64_t row = GlobalThreadIndex();
-  const int lane = threadIdx.x % kWarpSize;
-  Point<T> sum = {};
-  int64_t begin = 0, end = 0;
-  if (row < own.clouds.rows) {
-    const int64_t sample = own.clouds.SampleOf(row);
-    if (row < own.clouds.begin(sample) + own.clouds.size(sample) && own.idx[row] >= 0) {
-      sum = own.Pull(row, other.clouds.points[other.clouds.begin(sample) + own.idx[row]]);
-    }
-    begin = FirstWhere(other.clouds.rows, [&](int64_t i) { return neighbors[i] >= row; });
-    end = FirstWhere(other.clouds.rows, [&](int64_t i) { return neighbors[i] > row; });
-  }
-  const bool crowded = end - begin > kWarpSize;
-  for (int64_t i = begin; i < end && !crowded; ++i) {
-    sum = sum - other.Pull(sources[i], own.clouds.points[row]);
-  }
-  // An untrained network's output leaves a few points with most of the pulls: the warp helps them.
-  for (unsigned rest = __ballot_sync(kWholeWarp, crowded); rest != 0; rest &= rest - 1) {
-    const int owner = __ffs(rest) - 1;
-    const Point<T> point = own.clouds.points[row - lane + owner];
-    const int64_t stop = __shfl_sync(kWholeWarp, end, owner);
-    Point<T> part = {};
-    for (int64_t i = __shfl_sync(kWholeWarp, begin, owner) + lane; i < stop; i += kWarpSize) {
-      part = part + other.Pull(sources[i], point);
-    }
-    part = {WarpSum(part.x), WarpSum(part.y), WarpSum(part.z)};
-    if (lane == owner) sum = sum - part;
-  }
-  if (row < own.clouds.rows) own.grad_xyz[row] = sum;
-}
-
-template <typename T>
-void SumPullsOnSide(CudaExecutor& executor, const GradientSide<T> own,
-                    const GradientSide<T> other) {
-  const int64_t count = other.clouds.rows;
-  const auto key_memory = executor.Allocate<uint32_t>(2 * count);
-  const auto sources = executor.Allocate<int32_t>(count);
-  uint32_t* const keys = key_memory.get();
-  ForEachRow(executor, other.clouds,
-             [=] VF_HOST_DEVICE(int64_t sample, int64_t row, bool is_padding) {
-               const bool matched = !is_padding && other.idx[row] >= 0;
-               keys[row] = matched ? own.clouds.begin(sample) + other.idx[row] : own.clouds.rows;
-             });
-  executor.Sort(keys, count, BitsFor(own.clouds.rows), keys + count, sources.get());
-  Launch(executor, SumPullsKernel<T>, CeilDiv(own.clouds.rows, kThreads), kThreads, own, other,
-         keys + count, sources.get());
-}
-
 }  // namespace
 
 template <typename T>
@@ -177,15 +130,7 @@ void FindNearest(CudaExecutor& executor, const NearestSide<T>& a, const NearestS
          of_b.view, of_a.view);
 }
 
-template <typename T>
-void SumPulls(CudaExecutor& executor, const GradientSide<T>& a, const GradientSide<T>& b) {
-  SumPullsOnSide(executor, a, b);
-  SumPullsOnSide(executor, b, a);
-}
-
 template void FindNearest(CudaExecutor&, const NearestSide<float>&, const NearestSide<float>&);
 template void FindNearest(CudaExecutor&, const NearestSide<double>&, const NearestSide<double>&);
-template void SumPulls(CudaExecutor&, const GradientSide<float>&, const GradientSide<float>&);
-template void SumPulls(CudaExecutor&, const GradientSide<double>&, const GradientSide<double>&);
 
 }  // namespace voxelflow

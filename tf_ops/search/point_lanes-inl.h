@@ -11,6 +11,8 @@
 #include <algorithm>
 
 #include "tf_ops/clouds/point.h"
+#include "tf_ops/search/point_tree.h"
+#include "tf_ops/search/ranked.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace voxelflow::HWY_NAMESPACE {
@@ -46,6 +48,22 @@ HWY_INLINE hn::Vec<D> LoadUpTo(D d, const T* from, size_t count) {
   return whole ? hn::LoadU(d, from) : hn::LoadN(d, from, count);
 }
 
+template <typename D, typename T>
+HWY_INLINE void StoreUpTo(hn::Vec<D> lanes, D d, T* to, size_t count) {
+  const bool whole = __builtin_constant_p(count) && count == hn::MaxLanes(d);
+  whole ? hn::StoreU(lanes, d, to) : hn::StoreN(lanes, d, to, count);
+}
+
+// Calls visit(offset, lanes), with a constant lane count for all but the last vector.
+template <typename D, typename Visit>
+HWY_INLINE void ForEachVector(PointRun run, Visit visit) {
+  constexpr size_t kLanes = hn::MaxLanes(D());
+  size_t offset = run.offset;
+  const size_t end = offset + run.count;
+  for (; offset + kLanes < end; offset += kLanes) visit(offset, kLanes);
+  visit(offset, end - offset);
+}
+
 // From separate coordinate arrays.
 template <typename D, typename T>
 HWY_INLINE PointLanes<D> LoadAxes(D d, const T* const* axes, size_t offset, size_t count) {
@@ -64,6 +82,25 @@ HWY_INLINE PointLanes<D> LoadPoints(D d, const Point<T>* points, size_t count) {
   PointLanes<D> lanes;
   hn::LoadInterleaved3(d, &points->x, lanes.x, lanes.y, lanes.z);
   return lanes;
+}
+
+// Vector form of Ranked.
+template <typename D>
+struct RankedLanes {
+  using DI = hn::RebindToSigned<D>;
+
+  HWY_INLINE hn::Mask<D> operator<(const RankedLanes& other) const {
+    const auto lower_index = hn::RebindMask(D(), hn::Lt(index, other.index));
+    return hn::Or(hn::Lt(key, other.key), hn::And(hn::Eq(key, other.key), lower_index));
+  }
+
+  hn::Vec<D> key;
+  hn::Vec<DI> index;
+};
+
+template <typename D, typename T>
+HWY_INLINE RankedLanes<D> Broadcast(D d, Ranked<T> ranked) {
+  return {hn::Set(d, ranked.key), hn::Set(hn::RebindToSigned<D>(), ranked.index)};
 }
 
 template <typename D>
@@ -101,11 +138,14 @@ struct BoxLanes {
         .SquaredNorm();
   }
 
+  // The offsets of points from the nearest points of the boxes.
+  HWY_INLINE PointLanes<D> Gap(const PointLanes<D>& points) const {
+    return points - PointLanes<D>{hn::Clamp(points.x, low.x, high.x), hn::Clamp(points.y, low.y, high.y),
+                                  hn::Clamp(points.z, low.z, high.z)};
+  }
+
   HWY_INLINE hn::Vec<D> SquaredGap(const PointLanes<D>& points) const {
-    return PointLanes<D>{hn::Sub(points.x, hn::Clamp(points.x, low.x, high.x)),
-                         hn::Sub(points.y, hn::Clamp(points.y, low.y, high.y)),
-                         hn::Sub(points.z, hn::Clamp(points.z, low.z, high.z))}
-        .SquaredNorm();
+    return Gap(points).SquaredNorm();
   }
 };
 

@@ -45,11 +45,16 @@ struct PointTree {
   static PointTree Build(CpuExecutor& executor, const Point<T>* points, int64_t count,
                          TreeShape shape);
 
+  Point<T> at(size_t slot) const { return {axes[0][slot], axes[1][slot], axes[2][slot]}; }
+
   int64_t size = 0;
+  // Runs lie among this many slots of the four arrays.
+  int64_t slot_count = 0;
   T* axes[3];
   LaneIndex<T>* indices;
   // The root is first.
   TreeNode<T>* nodes;
+  int64_t node_count = 1;
   // All points, in runs of at most kLeafSize that lie close together: the queries of a search.
   PointRun* groups;
   int64_t group_count = 0;

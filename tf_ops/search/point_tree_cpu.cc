@@ -44,6 +44,7 @@ class TreeBuilder {
       deferred_.clear();
       executor.ParallelFor(round.size(), [&](int64_t i, int) { Open(round[i]); });
     }
+    tree_.node_count = node_count_;
     tree_.group_count = group_count_;
   }
 
@@ -113,19 +114,9 @@ class TreeBuilder {
     return writer.Finish();
   }
 
-  // Calls visit(offset, lanes), with a constant lane count for all but the last vector.
-  template <typename Visit>
-  static HWY_INLINE void ForEachVector(PointRun run, Visit visit) {
-    size_t offset = run.offset;
-    const size_t end = offset + run.count;
-    for (; offset + kLanes < end; offset += kLanes) visit(offset, size_t{kLanes});
-    visit(offset, end - offset);
-  }
-
   // Stable, so that indices ascend within every piece. `left` may be the piece itself.
   void Split(const Piece piece, Piece& left, Piece& right) const {
-    const Point<T> sides = piece.box.high - piece.box.low;
-    const int axis = sides.x >= Larger(sides.y, sides.z) ? 0 : sides.y >= sides.z ? 1 : 2;
+    const int axis = piece.box.LongestAxis();
     // Between neighbouring floats the midpoint may round up.
     const T midpoint = piece.box.Centre()[axis];
     const auto pivot =
@@ -137,7 +128,7 @@ class TreeBuilder {
 
     const PointRun run = piece.run;
     int32_t left_count = 0;
-    ForEachVector(run, [&](size_t offset, size_t lanes) HWY_ATTR VF_ALWAYS_INLINE {
+    ForEachVector<D>(run, [&](size_t offset, size_t lanes) HWY_ATTR VF_ALWAYS_INLINE {
       left_count += hn::CountTrue(D(), goes_left(offset, lanes));
     });
     if (left_count == 0 || left_count == run.count) {
@@ -152,7 +143,7 @@ class TreeBuilder {
     Writer to_right(tree_, {target + left_count, run.count - left_count});
     const T* const axes[3] = {tree_.axes[0], tree_.axes[1], tree_.axes[2]};
     const LaneIndex<T>* const all_indices = tree_.indices;
-    ForEachVector(run, [&](size_t offset, size_t lanes) HWY_ATTR VF_ALWAYS_INLINE {
+    ForEachVector<D>(run, [&](size_t offset, size_t lanes) HWY_ATTR VF_ALWAYS_INLINE {
       const PointLanes<D> points = LoadAxes(D(), axes, offset, lanes);
       const auto indices = LoadUpTo(DI(), all_indices + offset, lanes);
       const Mask is_left = goes_left(offset, lanes);
@@ -241,10 +232,10 @@ PointTree<T> PointTree<T>::Build(CpuExecutor& executor, const Point<T>* points, 
   // At worst, every node peels off 15 single points. Pages that stay untouched cost nothing.
   const int64_t max_nodes = flat ? 1 : count / (TreeNode<T>::kWidth - 1) + 1;
   const int64_t max_groups = flat ? CeilDiv(count, kLeafSize) : count;
-  // The odd multiple of a cache line keeps the four arrays out of each other's cache sets.
-  const int64_t stride = (CeilDiv(flat ? count : 2 * count, 16) | 1) * 16;
-
   PointTree tree;
+  tree.slot_count = flat ? count : 2 * count;
+  // The odd multiple of a cache line keeps the four arrays out of each other's cache sets.
+  const int64_t stride = (CeilDiv(tree.slot_count, 16) | 1) * 16;
   tree.memory = executor.Allocate<char>(4 * stride * sizeof(T) + max_nodes * sizeof(TreeNode<T>) +
                                         max_groups * sizeof(PointRun));
   T* const arrays = reinterpret_cast<T*>(tree.memory.get());

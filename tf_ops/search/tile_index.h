@@ -6,10 +6,9 @@
 
 #include "tf_ops/clouds/clouds.h"
 #include "tf_ops/core/cuda_executor.h"
+#include "tf_ops/search/ranked.h"
 
 namespace voxelflow {
-
-inline constexpr int32_t kNoIndex = INT32_MAX;
 
 // A point that is not finite has NaN coordinates, so that no distance to it compares true.
 template <typename T>
@@ -55,6 +54,9 @@ struct Tiling {
 inline bool WorthIndexing(const CloudLayout& a, const CloudLayout& b) {
   return static_cast<double>(a.rows) * b.rows > 2048.0 * a.batch * (a.rows + b.rows);
 }
+
+// The same for a search in which a whole warp serves one query.
+inline bool WorthIndexing(const CloudLayout& points) { return points.rows > 4096 * points.batch; }
 
 inline constexpr int kTileLevels = 3;
 

@@ -1,15 +1,27 @@
 // The one traversal of a TileIndex. A warp's 32 queries descend it together, nearest child first.
 // Each lane has a collector, which decides what is kept:
 //
-//   T Reach()                       no point farther than this matters
-//   bool Wants(distance, index)     would it take such a point?
-//   void Offer(distance, index)     consider a point; the distance may be NaN
+//   T Reach()                         no point farther than this matters
+//   bool Wants(distance, index)       would it take such a point?
+//   void Scan(points, count, query)   consider the points of a tile, some of which may be NaN
 #pragma once
 
 #include "tf_ops/core/cuda_launch.h"
 #include "tf_ops/search/tile_index.h"
 
 namespace voxelflow {
+
+template <typename T>
+__device__ Ranked<T> OfLane(Ranked<T> mine, int lane) {
+  return {__shfl_sync(kWholeWarp, mine.key, lane), __shfl_sync(kWholeWarp, mine.index, lane)};
+}
+
+// The first of the lanes' entries, for every lane.
+template <typename T>
+__device__ Ranked<T> WarpFirst(Ranked<T> mine) {
+  const T key = WarpMin(mine.key);
+  return {key, WarpMin(mine.key == key ? mine.index : kNoIndex)};
+}
 
 template <typename T, typename Collector>
 class TileSearch {
@@ -69,11 +81,7 @@ class TileSearch {
   __device__ void Scan(int64_t first) {
     const IndexedPoint<T>* const points = targets_.points + targets_.layout.begin(sample_) + first;
     const int count = Smaller<int64_t>(kWarpSize, targets_.layout.size(sample_) - first);
-#pragma unroll 4
-    for (int i = 0; i < count; ++i) {
-      const IndexedPoint<T> target = points[i];
-      collector_.Offer(SquaredNorm(query_ - target.point), target.index);
-    }
+    collector_.Scan(points, count, query_);
     UpdateReach();
   }
 

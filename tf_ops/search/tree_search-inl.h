@@ -33,6 +33,13 @@ struct Packet {
     box = BoxLanes<D>(points, points).Reduce();
   }
 
+  // One query, in every lane.
+  HWY_INLINE Packet(const PointTree<T>& tree, size_t slot) : indices(tree.indices + slot), count(1) {
+    const Point<T> point = tree.at(slot);
+    points = Broadcast(D(), point);
+    box = {point, point};
+  }
+
   PointLanes<D> points;
   Box<T> box;
   const LaneIndex<T>* indices;
@@ -54,8 +61,16 @@ HWY_INLINE void ForEachPacket(const PointTree<T>& queries, int64_t begin, int64_
 
 template <typename T>
 HWY_INLINE PointLanes<hn::ScalableTag<T>> BroadcastSlot(const PointTree<T>& tree, size_t slot) {
-  return Broadcast(hn::ScalableTag<T>(),
-                   Point<T>{tree.axes[0][slot], tree.axes[1][slot], tree.axes[2][slot]});
+  return Broadcast(hn::ScalableTag<T>(), tree.at(slot));
+}
+
+// The boxes of a vector of children, from `first` on.
+template <typename T>
+HWY_INLINE BoxLanes<hn::ScalableTag<T>> ChildBoxes(const TreeNode<T>& node, int first) {
+  const hn::ScalableTag<T> d;
+  const T* const low[3] = {node.low[0], node.low[1], node.low[2]};
+  const T* const high[3] = {node.high[0], node.high[1], node.high[2]};
+  return {LoadAxes(d, low, first, hn::MaxLanes(d)), LoadAxes(d, high, first, hn::MaxLanes(d))};
 }
 
 // The children of a node that a packet has yet to visit.
@@ -65,11 +80,8 @@ class OpenChildren {
   HWY_INLINE OpenChildren(const TreeNode<T>& node, const Box<T>& packet) {
     const BoxLanes<D> around_packet(packet);
     const PointLanes<D> centre = Broadcast(D(), packet.Centre());
-    const T* const low[3] = {node.low[0], node.low[1], node.low[2]};
-    const T* const high[3] = {node.high[0], node.high[1], node.high[2]};
     for (int v = 0; v < kVectors; ++v) {
-      const BoxLanes<D> boxes(LoadAxes(D(), low, v * kLanes, kLanes),
-                              LoadAxes(D(), high, v * kLanes, kLanes));
+      const BoxLanes<D> boxes = ChildBoxes(node, v * kLanes);
       gaps_[v] = boxes.SquaredGap(around_packet);
       // Distances order as their bits do. The lowest bits make room for the child's slot.
       const auto slots = hn::Iota(DI(), v * kLanes);

@@ -111,7 +111,7 @@ def root(squares: tf.Tensor) -> tf.Tensor:
     return tf.where(zero, tf.constant(0, squares.dtype), tf.sqrt(tf.where(zero, one, squares)))
 
 
-def _zeros_if_none(grads: Sequence[Any], like: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+def zeros_if_none(grads: Sequence[Any], like: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     return [tf.zeros_like(x) if grad is None else grad for grad, x in zip(grads, like, strict=True)]
 
 
@@ -128,13 +128,13 @@ def _pulls(
 @tf.RegisterGradient("VoxelflowNnDistance")
 def _nn_distance_grad(op: tf.Operation, *grads: tf.Tensor) -> list[Any]:
     clouds, outputs = list(op.inputs), op.outputs
-    return _pulls(clouds, clouds[::3], _zeros_if_none(grads[::2], outputs[::2]), outputs[1::2])
+    return _pulls(clouds, clouds[::3], zeros_if_none(grads[::2], outputs[::2]), outputs[1::2])
 
 
 def _second_derivative(inputs: Sequence[tf.Tensor], tangents: Sequence[Any]) -> list[Any]:
     """`NnDistanceGrad` is linear in the points, symmetrically, and in the distances' gradients."""
     clouds, grads, idx = inputs[:6], inputs[6::2], inputs[7::2]
-    tangents = _zeros_if_none(tangents, clouds[::3])
+    tangents = zeros_if_none(tangents, clouds[::3])
     along1, along2 = raw_ops.voxelflow_nn_distance_grad_grad(
         *clouds, tangents[0], idx[0], tangents[1], idx[1]
     )
@@ -150,13 +150,13 @@ def _nn_distance_grad_grad(op: tf.Operation, *tangents: tf.Tensor) -> list[Any]:
 def _nn_distance_third_derivative(op: tf.Operation, *grads: Any) -> list[Any]:
     inputs = list(op.inputs)
     clouds, tangents, idx = inputs[:6], inputs[6::2], inputs[7::2]
-    weights = _zeros_if_none(grads, op.outputs)
+    weights = zeros_if_none(grads, op.outputs)
     along1, along2 = _pulls(clouds, clouds[::3], weights, idx)[::3]
     return [*_pulls(clouds, tangents, weights, idx), along1, None, along2, None]
 
 
 def _dense_nn_distance_grad(op: tf.Operation, *grads: tf.Tensor) -> list[Any]:
-    grad1, grad2 = _zeros_if_none(grads[::2], op.outputs[::2])
+    grad1, grad2 = zeros_if_none(grads[::2], op.outputs[::2])
     return list(raw_ops.nn_distance_grad(*op.inputs, grad1, op.outputs[1], grad2, op.outputs[3]))
 
 

@@ -1,0 +1,186 @@
+// The auction's rounds and the proof that ends them, for both devices.
+//
+// In a round, bidders outbid each other by at least half a step until each has a good. For any
+// prices, no matching costs less than (the sum of the bidders' least values) - (the sum of the
+// prices), and a round's matching is within a step a point of that bound. The step shrinks until the
+// best matching and the best bound are within the tolerance.
+//
+// A Team runs this on one sample. On the GPU it is a block, whose threads all take the same path.
+//
+//   void ForEach(n, body)                       returns when every body(i) is done
+//   double Sum(n, term), Max(n, term)           in a fixed order; no term is NaN
+//   Open(market).Survey()                       sets least_values
+//   Open(market).Assign(step)                   runs a round, for the bidders that have no good
+#pragma once
+
+#include <cfloat>
+
+#include "tf_ops/earth_movers/earth_movers.h"
+#include "tf_ops/earth_movers/market.h"
+
+#ifdef __CUDACC__
+#define VF_TEAM __device__
+#else
+#define VF_TEAM
+#endif
+#include <cstdlib>
+#include <cstdio>
+#define KNOB(n, d) (getenv(n) ? atof(getenv(n)) : d)
+
+namespace voxelflow {
+
+template <typename T, typename Team>
+class Auction {
+ public:
+  static constexpr int kListSize = Team::kListSize;
+  static constexpr int64_t kBytesAPoint = Market<double, kListSize>::kBytesAPoint;
+
+  // `order` lists the sample's goods in the order that the market keeps; null is their own.
+  VF_TEAM Auction(Team& team, const Matching<T>& matching, int64_t sample, const int32_t* order,
+                  char* memory)
+      : team_(team),
+        size_(matching.bidders.size(sample)),
+        // The margin is for the rounding of the results to T.
+        tolerance_(matching.tolerance - 2 * FLT_EPSILON),
+        bidders_(matching.bidders.points + matching.bidders.begin(sample)),
+        goods_(matching.goods.points + matching.goods.begin(sample)),
+        order_(order),
+        memory_(memory),
+        dist_(matching.dist + matching.bidders.begin(sample)),
+        idx_(matching.idx + matching.bidders.begin(sample)) {}
+
+  VF_TEAM void Run() {
+    if (size_ == 0) return;
+    const bool matched = Match();
+    team_.ForEach(size_, [&](int64_t i) {
+      dist_[i] = matched ? Distance(i, idx_[i]) : kNan<T>;
+      if (!matched) idx_[i] = -1;
+    });
+  }
+
+ private:
+  VF_TEAM static Point<double> Wide(Point<T> point) { return {point.x, point.y, point.z}; }
+
+  // No square on the way overflows or underflows.
+  VF_TEAM static double Length(Point<double> offset) {
+    const double longest = Larger(std::abs(offset.x), Larger(std::abs(offset.y), std::abs(offset.z)));
+    if (longest < DBL_MIN) return 0;
+    return longest * std::sqrt(SquaredNorm(offset * (1 / longest)));
+  }
+
+  VF_TEAM double Distance(int64_t bidder, int64_t good) const {
+    return Length(Wide(bidders_[bidder]) - Wide(goods_[good]));
+  }
+
+  VF_TEAM int32_t GoodAt(int64_t place) const { return order_ ? order_[place] : place; }
+
+  // Totals this small have no digits left to compare.
+  VF_TEAM bool IsProven() const { return total_ <= (1 + tolerance_) * bound_ || total_ < 1e-290; }
+
+  // False if a point is not finite, or so large that a total might not be.
+  VF_TEAM bool Match() {
+    const auto extreme = [&](int axis, double sign) {
+      return sign * team_.Max(2 * size_, [&](int64_t i) {
+        const double value = sign * (i < size_ ? bidders_[i] : goods_[i - size_])[axis];
+        return std::abs(value) < 1e290 ? value : kInfinity<double>;
+      });
+    };
+    const Box<double> box = {{extreme(0, -1), extreme(1, -1), extreme(2, -1)},
+                             {extreme(0, 1), extreme(1, 1), extreme(2, 1)}};
+    if (!IsFinite(box.high)) return false;
+    team_.ForEach(size_, [&](int64_t i) { idx_[i] = i; });
+    total_ = team_.Sum(size_, [&](int64_t i) { return Distance(i, i); });
+
+    // Prices resolve only a fraction of the largest cost. But no distance in the best matching is
+    // above the total of another, so where the clouds nearly agree, costs can be capped far lower.
+    double cap = Length(box.high - box.low);
+    if (!IsProven()) RunRounds<float>(cap, box.Centre());
+    for (bool first = true; !IsProven() && (first || 4 * total_ < cap); first = false) {
+      cap = Smaller(cap, 2 * total_);
+      RunRounds<double>(cap, {});
+    }
+    return IsProven();
+  }
+
+  template <typename Real>
+  VF_TEAM Market<Real, kListSize> NewMarket(double cap, Point<double> centre) const {
+    const Market<Real, kListSize> market(memory_, size_, sizeof(Real) == 4 ? 1 : 1 / cap);
+    const auto placed = [&](Point<T> point) {
+      const Point<double> moved = (Wide(point) - centre) * (sizeof(Real) == 4 ? 1 / cap : 1);
+      return Point<Real>{Real(moved.x), Real(moved.y), Real(moved.z)};
+    };
+    team_.ForEach(market.Padded(size_), [&](int64_t i) {
+      const int64_t real = Smaller(i, size_ - 1);
+      const Point<Real> good = placed(goods_[GoodAt(real)]);
+      for (int axis = 0; axis < 3; ++axis) market.goods[axis][i] = good[axis];
+      market.bidders[i] = placed(bidders_[real]);
+      market.prices[i] = i < size_ ? 0 : kInfinity<Real>;
+      market.owners[i] = market.choices[i] = kNobody;
+      market.unlisted_bounds[i] = -kInfinity<Real>;
+    });
+    return market;
+  }
+
+  // Raises the bound by the market's prices, and returns the least step that these can resolve.
+  template <typename Real>
+  VF_TEAM double RaiseBound(const Market<Real, kListSize>& market, double cap) {
+    constexpr double kEpsilon = sizeof(Real) == 4 ? FLT_EPSILON : DBL_EPSILON;
+    // This covers the rounding of a coordinate, a cost and a value. A round raises no price past the
+    // highest by more than 2.
+    const double error = 2 * kEpsilon * (3 + team_.Max(size_, [&](int64_t j) { return market.prices[j]; }));
+    // Prices taken in the matching's order cancel term by term, so the sum rounds harmlessly.
+    const double sum = team_.Sum(size_, [&](int64_t i) {
+      const int32_t good = market.choices[i];
+      return double{market.least_values[i]} - (good == kNobody ? 0 : market.prices[good]);
+    });
+    bound_ = Larger(bound_, (sum - size_ * error) * cap);
+    return 2 * error;
+  }
+
+  // Ends with the proof, or as soon as prices of this type and cap are too coarse for one.
+  template <typename Real>
+  VF_TEAM void RunRounds(double cap, Point<double> centre) {
+    const double kFirstStep = KNOB("E0", 1.0 / 32), kShrink = KNOB("TH", 4);
+    const Market<Real, kListSize> market = NewMarket<Real>(cap, centre);
+    auto hall = team_.Open(market);
+    hall.Survey();
+    double finest = RaiseBound(market, cap);
+    for (double step = kFirstStep; !IsProven();) {
+      hall.Assign(static_cast<Real>(step));
+      const double total =
+          team_.Sum(size_, [&](int64_t i) { return Distance(i, GoodAt(market.choices[i])); });
+      if (total < total_) {
+        total_ = total;
+        team_.ForEach(size_, [&](int64_t i) { idx_[i] = GoodAt(market.choices[i]); });
+      }
+      if (IsProven()) return;
+      hall.Survey();
+      finest = RaiseBound(market, cap);
+      if (getenv("V")) printf("real %d step %.3g total %.6g bound %.6g gap/step %.2f bids %ld looks %ld rows %ld\n", (int)sizeof(Real), step, total_, bound_, (total_ - bound_) / cap / size_ / step, hall.bids, hall.looks, hall.rows);
+      const double allowed = tolerance_ / (1 + tolerance_) * total_ / cap / size_;
+      if (step <= finest || allowed < 2 * finest) return;
+
+      // The gap shrinks with the step, so the last round can aim to be just fine enough.
+      const double enough = 0.85 * step * allowed / ((total_ - bound_) / cap / size_);
+      step = Larger(finest, enough > step / (1.5 * kShrink) ? Smaller(enough, 0.7 * step) : step / kShrink);
+      team_.ForEach(size_, [&](int64_t i) {
+        const int32_t good = market.choices[i];
+        if (market.Cost(i, good) + market.prices[good] <= market.least_values[i] + step) return;
+        market.owners[good] = market.choices[i] = kNobody;
+      });
+    }
+  }
+
+  Team& team_;
+  const int64_t size_;
+  const double tolerance_;
+  const Point<T>*const bidders_, *const goods_;
+  const int32_t* const order_;
+  char* const memory_;
+  T* const dist_;
+  int32_t* const idx_;
+  // The total distance of the matching in idx_, and one that no matching is under.
+  double total_ = 0, bound_ = 0;
+};
+
+}  // namespace voxelflow

@@ -1,0 +1,91 @@
+#include <cmath>
+
+#include "tf_ops/clouds/for_each_row.h"
+#include "tf_ops/neighbors/neighbors.h"
+#include "tf_ops/nn_distance/pulls.h"
+
+namespace voxelflow {
+namespace {
+
+template <typename T>
+NeighborSearch<T> ReadSearch(Executor& executor, OpCall& call, T limit, bool by_index) {
+  return {ReadClouds<T>(executor, call, kSearchedPoints),
+          ReadClouds<T>(executor, call, kQueries),
+          call.attributes().Int("k"),
+          limit,
+          by_index,
+          call.output<int32_t>("idx"),
+          nullptr,
+          nullptr};
+}
+
+// The largest square whose rounded root is under the radius.
+template <typename T>
+T LargestSquareWithin(T radius) {
+  if (radius == 0) return -1;
+  T square = radius * radius;
+  while (std::sqrt(square) >= radius) square = std::nextafter(square, T(0));
+  return square;
+}
+
+}  // namespace
+
+void Knn(Executor& executor, OpCall& call) {
+  WithPositionType(call.tensor("points").dtype, [&](auto type) {
+    using T = decltype(type);
+    NeighborSearch<T> search = ReadSearch(executor, call, kInfinity<T>, false);
+    search.dist = call.output<T>("dist");
+    if (search.queries.rows > 0) FindNeighbors(executor, search);
+  });
+}
+
+void KnnGrad(Executor& executor, OpCall& call) {
+  WithPositionType(call.tensor("points").dtype, [&](auto type) {
+    using T = decltype(type);
+    const Clouds<T> points = ReadClouds<T>(executor, call, kSearchedPoints);
+    const Clouds<T> queries = ReadClouds<T>(executor, call, kQueries);
+    const GradientSide<T> pulling = {ReadNeighborIndices(executor, call, "idx", call.size("K"), queries, points),
+                                     queries, call.input<T>("grad_dist"), OutputPoints<T>(call, "grad_queries")};
+    SumPulls(executor, pulling, {{}, points, nullptr, OutputPoints<T>(call, "grad_points")});
+  });
+}
+
+void KnnGradGrad(Executor& executor, OpCall& call) {
+  WithPositionType(call.tensor("points").dtype, [&](auto type) {
+    using T = decltype(type);
+    const Clouds<T> points = ReadClouds<T>(executor, call, kSearchedPoints);
+    const Clouds<T> queries = ReadClouds<T>(executor, call, kQueries);
+    DistanceTangents<T>(executor, {queries, InputPoints<T>(call, "tangent_queries")},
+                        {points, InputPoints<T>(call, "tangent_points")},
+                        ReadNeighborIndices(executor, call, "idx", call.size("K"), queries, points),
+                        call.output<T>("tangent_dist"));
+  });
+}
+
+void BallQuery(Executor& executor, OpCall& call) {
+  WithPositionType(call.tensor("points").dtype, [&](auto type) {
+    using T = decltype(type);
+    const T radius = executor.Read(call.input<T>("radius"));
+    Require(radius >= 0, "radius must be 0 or more, got ", radius);
+    const bool by_index = call.attributes().String("order") == "index";
+    NeighborSearch<T> search = ReadSearch(executor, call, LargestSquareWithin(radius), by_index);
+    search.counts = call.output<int32_t>("counts");
+    if (search.queries.rows > 0) FindNeighbors(executor, search);
+  });
+}
+
+void PointRows(Executor& executor, OpCall& call) {
+  const CloudLayout points = ReadCloudLayout(executor, call, kGatheredValues);
+  const CloudLayout queries = ReadCloudLayout(executor, call, kGatherIndices);
+  const NeighborIndices given = ReadNeighborIndices(executor, call, "idx", call.size("K"), queries, points);
+  uint32_t* rows = call.output<uint32_t>("rows");
+  if (given.k == 0) return;
+  ForEachRow(executor, queries, [=] VF_HOST_DEVICE(int64_t sample, int64_t row, bool) {
+    const uint32_t begin = points.begin(sample);
+    for (int64_t pair = row * given.k; pair < (row + 1) * given.k; ++pair) {
+      rows[pair] = given.idx[pair] < 0 ? UINT32_MAX : begin + given.idx[pair];
+    }
+  });
+}
+
+}  // namespace voxelflow
