@@ -167,3 +167,27 @@ def as_clouds(*arguments: tuple[str, CloudLike, str, TensorLike | None]) -> list
         names = " and ".join(name for name, *_ in arguments)
         raise ValueError(f"{names} must have the same batch size, got {sizes}")
     return batches
+
+
+def as_values(name: str, values: CloudLike, lengths: TensorLike | None) -> Clouds:
+    """Checks per-point values of any type: `[N,C]`, `[B,N,C]` or ragged `[B,None,C]`."""
+    if isinstance(values, tf.RaggedTensor):
+        if lengths is not None:
+            raise ValueError(f"lengths is for padded batches, but {name} is ragged")
+        if values.shape.rank != 3:
+            raise ValueError(f"{name} must have shape [B,None,C], got {values.shape}")
+        if values.ragged_rank > 1:
+            values = values.with_values(_with_equal_rows(name, values.values))
+        return Clouds(values.values, None, values)
+    values = tf.convert_to_tensor(values)
+    if values.shape.rank not in (None, 2, 3):
+        raise ValueError(f"{name} must have shape [N,C], [B,N,C] or [B,None,C], got {values.shape}")
+    return Clouds(values, None if lengths is None else _as_lengths("lengths", lengths, values))
+
+
+def _with_equal_rows(name: str, rows: tf.RaggedTensor) -> tf.Tensor:
+    dense = rows.to_tensor()
+    message = f"{name} must have as many channels at every point"
+    check = tf.debugging.assert_equal(tf.size(dense), tf.size(rows.flat_values), message)
+    with tf.control_dependencies([check]):
+        return tf.identity(dense)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy.spatial import cKDTree
 
 import voxelflow as vf
+from tests.awkward_clouds import AWKWARD_KINDS, awkward_cloud
 from tests.reference import nn_distance as reference
 from tests.support import ABSENT, check_gradients, data_file, gradients, padded, ragged, raw
 
@@ -16,31 +17,6 @@ InvalidArgument = tf.errors.InvalidArgumentError
 def assert_exact(results, a, b):
     for got, expected in zip(results, reference.nn_distance(a, b), strict=True):
         np.testing.assert_array_equal(got, expected)
-
-
-def awkward_cloud(rng, kind, count):
-    points = rng.normal(size=(count, 3))
-    if kind == "lattice":
-        return np.round(points * 3)
-    if kind == "equal":
-        return np.ones_like(points)
-    if kind == "collinear":
-        return points[:, :1] * [1, 2, 3]
-    if kind == "outlier":
-        points[count // 2] = 1e12
-    if kind == "far from the origin":
-        return points + 1e5
-    if kind == "every scale":
-        return points * 2.0 ** rng.integers(-40, 40, (count, 1))
-    if kind == "overflowing":
-        return points * 5e37
-    if kind == "not finite":
-        points[rng.integers(count, size=30), rng.integers(3, size=30)] = [
-            np.nan,
-            np.inf,
-            -np.inf,
-        ] * 10
-    return points
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -55,13 +31,7 @@ def test_equals_the_reference_bit_for_bit(rng, dtype, sizes):
 
 
 @pytest.mark.parametrize("count", [90, 4200], ids=["brute force", "indexed"])
-@pytest.mark.parametrize(
-    "kind",
-    [
-        *("lattice", "equal", "collinear", "outlier"),
-        *("far from the origin", "every scale", "overflowing", "not finite"),
-    ],
-)
+@pytest.mark.parametrize("kind", AWKWARD_KINDS)
 def test_awkward_clouds(rng, kind, count):
     a, b = (awkward_cloud(rng, kind, count + i).astype(np.float32) for i in range(2))
     assert_exact(vf.nn_distance(a, b), a, b)

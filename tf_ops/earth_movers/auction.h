@@ -23,9 +23,6 @@
 #else
 #define VF_TEAM
 #endif
-#include <cstdlib>
-#include <cstdio>
-#define KNOB(n, d) (getenv(n) ? atof(getenv(n)) : d)
 
 namespace voxelflow {
 
@@ -140,11 +137,11 @@ class Auction {
   // Ends with the proof, or as soon as prices of this type and cap are too coarse for one.
   template <typename Real>
   VF_TEAM void RunRounds(double cap, Point<double> centre) {
-    const double kFirstStep = KNOB("E0", 1.0 / 32), kShrink = KNOB("TH", 4);
+    constexpr double kFirstStep = 1.0 / 32, kShrink = 5;
     const Market<Real, kListSize> market = NewMarket<Real>(cap, centre);
     auto hall = team_.Open(market);
     hall.Survey();
-    double finest = RaiseBound(market, cap);
+    RaiseBound(market, cap);
     for (double step = kFirstStep; !IsProven();) {
       hall.Assign(static_cast<Real>(step));
       const double total =
@@ -155,8 +152,7 @@ class Auction {
       }
       if (IsProven()) return;
       hall.Survey();
-      finest = RaiseBound(market, cap);
-      if (getenv("V")) printf("real %d step %.3g total %.6g bound %.6g gap/step %.2f bids %ld looks %ld rows %ld\n", (int)sizeof(Real), step, total_, bound_, (total_ - bound_) / cap / size_ / step, hall.bids, hall.looks, hall.rows);
+      const double finest = RaiseBound(market, cap);
       const double allowed = tolerance_ / (1 + tolerance_) * total_ / cap / size_;
       if (step <= finest || allowed < 2 * finest) return;
 

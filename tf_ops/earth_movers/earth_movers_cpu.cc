@@ -25,8 +25,6 @@ constexpr int kShelfSize = 16;
 template <typename Real>
 class Bidding {
  public:
-  int64_t bids = 0, looks = 0, rows = 0;
-  Real knob_r = KNOB("R", 0.5), knob_s = KNOB("S", 0.5);
   Bidding(CpuExecutor& executor, const Market<Real, kShelfSize>& market)
       : executor_(executor),
         market_(market),
@@ -67,8 +65,7 @@ class Bidding {
       int64_t outbid = 0;
       for (int64_t i = 0; i < waiting; ++i) {
         const int32_t bidder = queue[i];
-        ++bids;
-        const Choice choice = Choose(bidder, step * knob_s, 0);
+        const Choice choice = Choose(bidder, step / 2, 0);
         SetPrice(choice.good, market_.Offer(market_.prices[choice.good], choice.best, choice.runner_up, step));
         queue[outbid] = std::exchange(market_.owners[choice.good], bidder);
         outbid += queue[outbid] != kNobody;
@@ -139,7 +136,7 @@ class Bidding {
     if (market_.unlisted_bounds[bidder] > -kInfinity<Real>) {
       const Choice choice = ChooseListed(bidder);
       if (choice.best <= market_.unlisted_bounds[bidder] + slack) return choice;
-      reach = choice.best + (choice.worst_listed - choice.best) * knob_r;
+      reach = choice.best + (choice.worst_listed - choice.best) / 2;
     }
     RenewList(bidder, reach, visits_.get() + worker * (stride_ + kShelfSize));
     return ChooseListed(bidder);
@@ -158,7 +155,6 @@ class Bidding {
       hn::StoreU(hn::Compress(shelves, near), DI(), visits + count);
       count += hn::CountTrue(DI(), near);
     }
-    ++looks; rows += count;
 
     auto unlisted = hn::Set(D(), reach);
     for (int first = 0; first < kShelfSize; first += kLanes) {

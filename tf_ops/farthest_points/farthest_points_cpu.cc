@@ -127,7 +127,7 @@ template <typename T>
 void SampleCloud(CpuExecutor& executor, const FarthestSampling<T>& sampling, int64_t sample) {
   const Point<T>* const points = sampling.clouds.points + sampling.clouds.begin(sample);
   const int64_t size = sampling.clouds.size(sample);
-  const bool flat = size <= (getenv("FF") ? atoi(getenv("FF")) : 1024) || sampling.k <= 64;
+  const bool flat = size <= 512 || sampling.k <= 64;
   const auto tree =
       PointTree<T>::Build(executor, points, size, flat ? TreeShape::kFlat : TreeShape::kSplit);
   int32_t* const idx = sampling.idx + sample * sampling.k;

@@ -30,9 +30,10 @@ void SearchGroups(CpuExecutor& executor, const NeighborSearch<T> search, int64_t
                   int64_t end) {
   const int64_t first_row = search.queries.begin(sample), k = Smaller(search.k, points.size);
   const auto dist_of = [&](int64_t row) { return search.dist ? search.dist + row * search.k : nullptr; };
-  // A packet takes every point that any of its queries wants.
+  // A packet passes every point that any of its queries wants through all k slots.
+  constexpr int64_t kMostPacketWork = 5000;
   const int64_t shared = hn::MaxLanes(hn::ScalableTag<T>()) * points.size / queries.size + 3 * k;
-  if (!search.by_index && k <= SortedSlots<T>::kMaxSlots && (k + 4) * shared <= (getenv("SH") ? atoi(getenv("SH")) : 2000)) {
+  if (!search.by_index && k <= SortedSlots<T>::kMaxSlots && (k + 4) * shared <= kMostPacketWork) {
     ForEachPacket(queries, begin, end, [&](const Packet<T>& packet) HWY_ATTR {
       SortedSlots<T> slots(k, search.Spare());
       Search(points, packet, slots);
@@ -62,7 +63,7 @@ void SearchSample(CpuExecutor& executor, const NeighborSearch<T>& search, int64_
                                      search.queries.points + begin};
   const int64_t sizes[2] = {search.points.size(sample), search.queries.size(sample)};
   // A tree costs as much as a few dozen passes over its points.
-  const bool flat = sizes[1] <= 24 || sizes[0] <= (search.by_index ? (getenv("FI") ? atoi(getenv("FI")) : 1024) : 32);
+  const bool flat = sizes[1] <= 24 || sizes[0] <= PointTree<T>::kLeafSize;
   const int built = clouds[0] == clouds[1] && sizes[0] == sizes[1] ? 1 : 2;
   PointTree<T> trees[2];
   executor.ParallelFor(built, [&](int64_t i, int) {

@@ -1,0 +1,249 @@
+"""The two layers of PointNet++."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from voxelflow._clouds import Clouds, as_clouds
+from voxelflow.layers.base import Layer, serializable
+from voxelflow.ops.farthest_points import farthest_point_sample
+from voxelflow.ops.gather_points import gather_points, knn_interpolate, values_of
+from voxelflow.ops.neighbors import BallOrder, as_count, as_radius, ball_query, check_order
+
+__all__ = ["FeaturePropagation", "SetAbstraction"]
+
+
+class _PointMlp(Layer):
+    """A layer that owns an MLP, which all points share."""
+
+    def __init__(self, mlp: Sequence[int], activation: Any, batch_norm: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.mlp = tuple(as_count("each width in mlp", width) for width in mlp)
+        self.activation = keras.activations.get(activation)
+        self.batch_norm = batch_norm
+        policy = self.dtype_policy
+        self.dense = [
+            keras.layers.Dense(width, use_bias=not batch_norm, dtype=policy) for width in self.mlp
+        ]
+        self.norms = [
+            keras.layers.BatchNormalization(momentum=0.9, dtype=policy)
+            for _ in (self.mlp if batch_norm else ())
+        ]
+
+    def _build_mlp(self, channels: int) -> None:
+        for dense, width in zip(self.dense, (channels, *self.mlp), strict=False):
+            dense.build((None, width))
+        for norm, width in zip(self.norms, self.mlp, strict=False):
+            norm.build((None, width))
+
+    def _apply_mlp(self, rows: Any, real: Any, training: Any, first_done: bool = False) -> Any:
+        """`real` marks the rows that count towards the batch's statistics; None is all."""
+        for i, dense in enumerate(self.dense):
+            if i > 0 or not first_done:
+                rows = dense(rows)
+            if self.batch_norm:
+                rows = self.norms[i](rows, training=training, mask=real)
+            rows = self.activation(rows)
+        return rows
+
+    def get_config(self) -> dict[str, Any]:
+        activation = keras.activations.serialize(self.activation)
+        own = {"mlp": self.mlp, "activation": activation, "batch_norm": self.batch_norm}
+        return {**super().get_config(), **own}
+
+
+@serializable
+class SetAbstraction(_PointMlp):
+    """Summarises the balls around farthest points, from `[points, features]` to `[centres, features]`.
+
+    `out[c] = max over the points p in the ball of c of mlp([p - c, features[p]])`. Points alone are
+    accepted too. Ragged input gives ragged output. A dense sample with fewer than `num_points`
+    points repeats its first centre, and an empty one gives zeros. The call takes `lengths` for a
+    padded batch.
+
+    Args:
+        num_points: The number of centres a sample.
+        radius: The radius of a ball.
+        k: The most points a ball.
+        mlp: The widths of the MLP's layers.
+        order: Which points a full ball keeps: see `vf.ball_query`.
+        activation: Follows every layer of the MLP.
+        batch_norm: Whether to normalise before each activation.
+
+    >>> layer = vf.layers.SetAbstraction(16, radius=0.4, k=8, mlp=[32, 64])
+    >>> [output.shape for output in layer([keras.Input((None, 3)), keras.Input((None, 5))])]
+    [(None, 16, 3), (None, 16, 64)]
+    """
+
+    def __init__(
+        self,
+        num_points: int,
+        radius: float,
+        k: int,
+        mlp: Sequence[int],
+        order: BallOrder = "nearest",
+        activation: Any = "relu",
+        batch_norm: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(mlp, activation, batch_norm, **kwargs)
+        check_order(order)
+        self.num_points, self.k = as_count("num_points", num_points), as_count("k", k)
+        self.radius, self.order = as_radius(radius), order
+        if not self.mlp or self.radius == 0:
+            raise ValueError(f"mlp must have a width and radius be over 0, got {mlp} and {radius}")
+
+    def build(self, inputs_shape: Any) -> None:
+        features = _points_and_features(inputs_shape)[1] if _is_nested(inputs_shape) else None
+        self._build_mlp(3 + _channels(features))
+
+    def call(self, inputs: Any, lengths: Any = None, training: Any = None) -> list[Any]:
+        points, features = _points_and_features(inputs)
+        (clouds,) = as_clouds(("points", points, "lengths", lengths))
+        points = clouds.like(clouds.rows)
+        taken = farthest_point_sample(points, self.num_points, lengths=lengths)
+        centres = gather_points(points, _repeat_first(taken))
+        found = ball_query(points, centres, self.radius, self.k, self.order, lengths).idx
+        # A repeated point leaves the maximum as it is, and costs less than a mask.
+        idx = _repeat_first(found)
+        offsets = gather_points(points, idx) - tf.expand_dims(centres, -2)
+        rows = self._first_layer(offsets, clouds, features, idx)
+        real = (found >= 0) & tf.expand_dims(taken >= 0, -1)
+        rows = self._apply_mlp(rows, tf.reshape(real, [-1]), training, first_done=True)
+        balls = tf.reshape(rows, tf.concat([tf.shape(idx), [self.mlp[-1]]], 0))
+        pooled = tf.reduce_max(tf.ensure_shape(balls, [*idx.shape, self.mlp[-1]]), -2)
+        outputs = [centres, tf.where(idx[..., :1] >= 0, pooled, tf.zeros((), pooled.dtype))]
+        if clouds.ragged is None:
+            return outputs
+        counts = tf.math.count_nonzero(taken >= 0, 1)
+        return [tf.RaggedTensor.from_tensor(output, counts) for output in outputs]
+
+    def _first_layer(self, offsets: tf.Tensor, clouds: Clouds, features: Any, idx: tf.Tensor) -> Any:
+        """The layer is linear, so a point's features pass through once for all of its balls."""
+        dense, dtype = self.dense[0], self.compute_dtype
+        kernel = tf.cast(dense.kernel, dtype)
+        rows = tf.matmul(tf.cast(tf.reshape(offsets, [-1, 3]), dtype), kernel[:3])
+        if features is not None:
+            source = values_of(clouds, "features", features)
+            projected = source.like(tf.matmul(tf.cast(source.rows, dtype), kernel[3:]))
+            rows += tf.reshape(gather_points(projected, idx), [-1, self.mlp[0]])
+        return tf.nn.bias_add(rows, tf.cast(dense.bias, dtype)) if dense.use_bias else rows
+
+    def compute_output_spec(self, inputs: Any, lengths: Any = None, training: Any = None) -> Any:
+        points = _points_and_features(inputs)[0]
+        ragged = getattr(points, "ragged", False)
+        if ragged:
+            self.supports_jit = False
+        rows = (*points.shape[:-2], None if ragged else self.num_points)
+        position_dtype = "float32" if points.dtype == "float32" else "float64"
+        return [
+            keras.KerasTensor((*rows, 3), position_dtype, ragged=ragged),
+            keras.KerasTensor((*rows, self.mlp[-1]), self.compute_dtype, ragged=ragged),
+        ]
+
+    def get_config(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in ("num_points", "radius", "k", "order")}
+        return {**super().get_config(), **own}
+
+
+@serializable
+class FeaturePropagation(_PointMlp):
+    """Carries features from coarse points to fine ones, the way back from `SetAbstraction`.
+
+    It takes `[points, features, queries]` or `[points, features, queries, query_features]`, and gives
+    `mlp([vf.knn_interpolate(features, points, queries, k), query_features])` in the form of
+    `queries`. The call takes `lengths` and `query_lengths` for padded batches.
+
+    Args:
+        mlp: The widths of the MLP's layers. It may be empty.
+        k: The number of neighbours.
+        activation: Follows every layer of the MLP.
+        batch_norm: Whether to normalise before each activation.
+
+    >>> coarse, features, fine = keras.Input((16, 3)), keras.Input((16, 64)), keras.Input((99, 3))
+    >>> vf.layers.FeaturePropagation([32])([coarse, features, fine]).shape
+    (None, 99, 32)
+    """
+
+    def __init__(
+        self,
+        mlp: Sequence[int] = (),
+        k: int = 3,
+        activation: Any = "relu",
+        batch_norm: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(mlp, activation, batch_norm, **kwargs)
+        self.k = as_count("k", k)
+
+    def build(self, inputs_shape: Any) -> None:
+        _, features, _, skip = _two_levels(inputs_shape if _is_nested(inputs_shape) else ())
+        self._channels = _channels(features) + _channels(skip)
+        self._build_mlp(self._channels)
+
+    def call(
+        self, inputs: Any, lengths: Any = None, query_lengths: Any = None, training: Any = None
+    ) -> Any:
+        points, features, queries, skip = _two_levels(inputs)
+        (fine,) = as_clouds(("queries", queries, "query_lengths", query_lengths))
+        features = tf.cast(features, self.compute_dtype)
+        carried = knn_interpolate(features, points, queries, self.k, lengths, query_lengths)
+        values = carried if fine.ragged is None else carried.values
+        if skip is not None:
+            own = values_of(fine, "query_features", skip).rows
+            values = tf.concat([values, tf.cast(own, self.compute_dtype)], -1)
+        rows, real = tf.reshape(values, [-1, self._channels]), None
+        if fine.lengths is not None:
+            real = tf.reshape(tf.sequence_mask(fine.lengths, tf.shape(values)[1]), [-1])
+            # Padding may hold NaN, which a weight of 0 would not keep out of the gradients.
+            rows = _zero_unless(real, rows)
+        rows = _zero_unless(real, self._apply_mlp(rows, real, training))
+        result = tf.reshape(rows, tf.concat([tf.shape(values)[:-1], [rows.shape[-1]]], 0))
+        return fine.like(tf.ensure_shape(result, [*values.shape[:-1], rows.shape[-1]]))
+
+    def compute_output_spec(
+        self, inputs: Any, lengths: Any = None, query_lengths: Any = None, training: Any = None
+    ) -> keras.KerasTensor:
+        queries = _two_levels(inputs)[2]
+        shape = (*queries.shape[:-1], (self._channels, *self.mlp)[-1])
+        return keras.KerasTensor(shape, self.compute_dtype, ragged=getattr(queries, "ragged", False))
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "k": self.k}
+
+
+def _is_nested(shapes: Any) -> bool:
+    return isinstance(shapes[0], (list, tuple, tf.TensorShape))
+
+
+def _channels(shape: Any) -> int:
+    if shape is not None and shape[-1] is None:
+        raise ValueError(f"features must have a known number of channels, got the shape {shape}")
+    return 0 if shape is None else int(shape[-1])
+
+
+def _points_and_features(inputs: Any) -> tuple[Any, ...]:
+    if not isinstance(inputs, (list, tuple)):
+        return inputs, None
+    if len(inputs) not in (1, 2):
+        raise ValueError("SetAbstraction takes points or [points, features]")
+    return (*inputs, None)[:2]
+
+
+def _two_levels(inputs: Any) -> tuple[Any, ...]:
+    if not isinstance(inputs, (list, tuple)) or len(inputs) not in (3, 4):
+        raise ValueError(
+            "FeaturePropagation takes [points, features, queries] or "
+            "[points, features, queries, query_features]"
+        )
+    return (*inputs, None)[:4]
+
+
+def _repeat_first(idx: tf.Tensor) -> tf.Tensor:
+    return tf.where(idx < 0, idx[..., :1], idx)
+
+
+def _zero_unless(real: tf.Tensor | None, rows: tf.Tensor) -> tf.Tensor:
+    return rows if real is None else tf.where(real[:, None], rows, tf.zeros((), rows.dtype))
