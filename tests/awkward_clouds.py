@@ -31,5 +31,3 @@ def awkward_cloud(rng, kind, count):
             -np.inf,
         ] * 10
     return points
-
-

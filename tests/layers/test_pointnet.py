@@ -53,7 +53,10 @@ def test_feature_propagation_equals_the_reference(rng, form):
         [rng.random((n, c), np.float32) for n in sizes]
         for sizes, c in ((SIZES, 3), (SIZES, 4), ((9, 2, 0), 3), ((9, 2, 0), 1))
     ]
-    (coarse, lengths), (fine, query_lengths) = batch_of(form, *sides[:2]), batch_of(form, *sides[2:])
+    (coarse, lengths), (fine, query_lengths) = (
+        batch_of(form, *sides[:2]),
+        batch_of(form, *sides[2:]),
+    )
     layer = vf.layers.FeaturePropagation([6, 5])
     arguments = {"lengths": lengths, "query_lengths": query_lengths}
     layer([*coarse, *fine], **arguments)
@@ -90,7 +93,9 @@ def test_one_cloud_without_features_in_map_coordinates(rng):
 def segmenter(is_ragged=False, dtype=None):
     keras.utils.set_random_seed(0)
     points, features = (keras.Input((None, c), ragged=is_ragged) for c in (3, 1))
-    coarse = vf.layers.SetAbstraction(8, 0.5, 6, [8], batch_norm=True, dtype=dtype)([points, features])
+    coarse = vf.layers.SetAbstraction(8, 0.5, 6, [8], batch_norm=True, dtype=dtype)(
+        [points, features]
+    )
     layer = vf.layers.FeaturePropagation([8, 3], activation="tanh", dtype=dtype)
     return keras.Model([points, features], layer([*coarse, points, features]))
 
@@ -108,8 +113,8 @@ def test_a_model_survives_a_reload_and_an_export(rng, tmp_path, is_ragged, dtype
     assert tf.reduce_all(keras.saving.load_model(tmp_path / "model.keras")(inputs) == expected)
     if dtype is None:
         model.export(tmp_path / "export", verbose=False)
-        served = tf.saved_model.load(tmp_path / "export").serve(inputs)
-        np.testing.assert_allclose(served, expected, atol=1e-5)
+        exported = tf.saved_model.load(tmp_path / "export")
+        np.testing.assert_allclose(exported.serve(inputs), expected, atol=1e-5)
 
 
 def test_a_model_trains_on_the_earth_movers_loss_with_and_without_xla(rng, tmp_path):
@@ -118,8 +123,12 @@ def test_a_model_trains_on_the_earth_movers_loss_with_and_without_xla(rng, tmp_p
     losses = []
     for jit_compile in (False, True):
         model = segmenter()
-        model.compile(keras.optimizers.Adam(0.02), vf.losses.EarthMoversDistance(1e-4), jit_compile=jit_compile)
-        losses.append(model.fit(batches, epochs=3, verbose=0).history["loss"])
+        model.compile(
+            keras.optimizers.Adam(0.02),
+            vf.losses.EarthMoversDistance(1e-4),
+            jit_compile=jit_compile,
+        )
+        losses.append(model.fit(batches, epochs=3, verbose=0, shuffle=False).history["loss"])
         assert model.jit_compile == jit_compile and losses[-1][-1] < 0.8 * losses[-1][0]
     np.testing.assert_allclose(losses[1][0], losses[0][0], rtol=1e-2)
     model.save(tmp_path / "model.keras")
@@ -130,7 +139,9 @@ def test_a_model_trains_on_the_earth_movers_loss_with_and_without_xla(rng, tmp_p
 def test_the_earth_movers_loss_leaves_out_an_empty_target(rng, form):
     targets, predictions = [rng.random((n, 3)) for n in (6, 0, 6)], rng.random((3, 6, 3))
     loss = vf.losses.EarthMoversDistance(1e-6)
-    expected = np.mean([reference.earth_movers_distance(targets[i], predictions[i]) for i in (0, 2)])
+    expected = np.mean(
+        [reference.earth_movers_distance(targets[i], predictions[i]) for i in (0, 2)]
+    )
     np.testing.assert_allclose(loss(ragged(targets), form(list(predictions))), expected, rtol=2e-6)
     (grad,) = gradients(lambda x: loss(ragged(targets), x), predictions)
     assert np.all(grad[::2]) and not np.any(grad[1])

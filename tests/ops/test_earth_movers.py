@@ -41,7 +41,9 @@ def test_surfaces_of_2048_points(rng, blob):
     assert_within_tolerance(vf.synthetic.surface(len(other)), other)
 
 
-@pytest.mark.parametrize("kind", [k for k in AWKWARD_KINDS if k not in ("overflowing", "not finite")])
+@pytest.mark.parametrize(
+    "kind", [k for k in AWKWARD_KINDS if k not in ("overflowing", "not finite")]
+)
 def test_awkward_clouds(rng, kind):
     assert_within_tolerance(*(awkward_cloud(rng, kind, COUNT).astype(np.float32) for _ in "ab"))
 

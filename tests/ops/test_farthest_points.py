@@ -12,7 +12,8 @@ from tests.support import data_file, padded, ragged
 
 def assert_exact(points, k, start=0):
     np.testing.assert_array_equal(
-        vf.farthest_point_sample(points, k, start), reference.farthest_point_sample(points, k, start)
+        vf.farthest_point_sample(points, k, start),
+        reference.farthest_point_sample(points, k, start),
     )
 
 
@@ -40,7 +41,11 @@ def test_a_real_sweep():
 
 
 def test_a_repeated_point_is_taken_last():
-    assert vf.farthest_point_sample([[0, 0, 0], [0, 0, 0], [1, 0, 0]], 3).numpy().tolist() == [0, 2, 1]
+    assert vf.farthest_point_sample([[0, 0, 0], [0, 0, 0], [1, 0, 0]], 3).numpy().tolist() == [
+        0,
+        2,
+        1,
+    ]
 
 
 @pytest.mark.parametrize("count", [5, 4200])
@@ -69,7 +74,9 @@ def test_samples_never_see_each_other(sizes, is_ragged, seed):
 
 @pytest.mark.parametrize("shape", [(0, 5), (2, 0)], ids=str)
 def test_empty_batches(shape):
-    assert np.array_equal(vf.farthest_point_sample(tf.ones((*shape, 3)), 4), np.full((shape[0], 4), -1))
+    assert np.array_equal(
+        vf.farthest_point_sample(tf.ones((*shape, 3)), 4), np.full((shape[0], 4), -1)
+    )
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])

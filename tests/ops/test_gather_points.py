@@ -80,7 +80,9 @@ def test_derivatives_of_interpolation_with_spare_slots_and_an_empty_sample(rng):
     def interpolate(*inputs):
         return vf.knn_interpolate(*inputs, lengths=[2, 0])
 
-    check_gradients(interpolate, rng.random((2, 2, 1)), rng.random((2, 2, 3)), rng.random((2, 1, 3)))
+    check_gradients(
+        interpolate, rng.random((2, 2, 1)), rng.random((2, 2, 3)), rng.random((2, 1, 3))
+    )
 
 
 @pytest.mark.parametrize("dtype", [tf.float32, tf.float16, tf.bfloat16], ids=str)
@@ -102,7 +104,9 @@ def test_in_a_function_with_unknown_dimensions(rng, shape, jit_compile):
     def with_gradients(*inputs):
         return both(*inputs), *gradients(both, *inputs)
 
-    traced = tf.function(with_gradients, [tf.TensorSpec(shape, tf.float64)] * 2, jit_compile=jit_compile)
+    traced = tf.function(
+        with_gradients, [tf.TensorSpec(shape, tf.float64)] * 2, jit_compile=jit_compile
+    )
     inputs = rng.random((2, 9, 5)), rng.random((2, 9, 3))
     for got, expected in zip(traced(*inputs), with_gradients(*inputs), strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-12)

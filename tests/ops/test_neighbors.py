@@ -90,7 +90,9 @@ def test_the_sweep_with_repeated_points_agrees_with_scipy():
     assert [row[:count].tolist() for row, count in zip(idx, counts, strict=True)] == inside
     nearest = vf.ball_query(points, queries, 0.5, 32)
     np.testing.assert_array_equal(nearest.counts, counts)
-    np.testing.assert_array_equal(nearest.idx, np.where(idx < 0, -1, vf.knn(points, queries, 32).idx))
+    np.testing.assert_array_equal(
+        nearest.idx, np.where(idx < 0, -1, vf.knn(points, queries, 32).idx)
+    )
 
 
 def test_three_points_give_three_of_sixteen_neighbours(rng):
@@ -130,7 +132,7 @@ def test_derivatives_of_padded_against_ragged(rng):
     def distances(points, flat):
         queries = tf.RaggedTensor.from_row_splits(flat, [0, 2, 3])
         dist, idx = (x.values for x in vf.knn(points, queries, 2, lengths=[3, 1]))
-        return tf.boolean_mask(dist, idx >= 0) * 1
+        return tf.boolean_mask(dist, idx >= 0)
 
     check_gradients(distances, rng.random((2, 3, 3)) / 2, rng.random((3, 3)) / 2, order=3)
 

@@ -18,8 +18,8 @@ void ForEachRow(CudaExecutor& executor, const CloudLayout layout, Body body) {
   });
 }
 
-// Each row has k slots, numbered through the batch. Returns the first slot, padding aside, for which
-// test_of(sample)(slot) is true, or the slot count.
+// Each row has k slots, numbered through the batch. Returns the first slot, padding aside, for
+// which test_of(sample)(slot) is true, or the slot count.
 template <typename TestOf>
 int64_t FindFirstSlot(CudaExecutor& executor, const CloudLayout layout, int64_t k, TestOf test_of) {
   return executor.FindFirst(layout.rows * k, [=] VF_HOST_DEVICE(int64_t slot) {

@@ -2,8 +2,8 @@
 //
 // In a round, bidders outbid each other by at least half a step until each has a good. For any
 // prices, no matching costs less than (the sum of the bidders' least values) - (the sum of the
-// prices), and a round's matching is within a step a point of that bound. The step shrinks until the
-// best matching and the best bound are within the tolerance.
+// prices), and a round's matching is within a step a point of that bound. The step shrinks until
+// the best matching and the best bound are within the tolerance.
 //
 // A Team runs this on one sample. On the GPU it is a block, whose threads all take the same path.
 //
@@ -60,7 +60,8 @@ class Auction {
 
   // No square on the way overflows or underflows.
   VF_TEAM static double Length(Point<double> offset) {
-    const double longest = Larger(std::abs(offset.x), Larger(std::abs(offset.y), std::abs(offset.z)));
+    const double longest =
+        Larger(std::abs(offset.x), Larger(std::abs(offset.y), std::abs(offset.z)));
     if (longest < DBL_MIN) return 0;
     return longest * std::sqrt(SquaredNorm(offset * (1 / longest)));
   }
@@ -122,9 +123,10 @@ class Auction {
   template <typename Real>
   VF_TEAM double RaiseBound(const Market<Real, kListSize>& market, double cap) {
     constexpr double kEpsilon = sizeof(Real) == 4 ? FLT_EPSILON : DBL_EPSILON;
-    // This covers the rounding of a coordinate, a cost and a value. A round raises no price past the
-    // highest by more than 2.
-    const double error = 2 * kEpsilon * (3 + team_.Max(size_, [&](int64_t j) { return market.prices[j]; }));
+    // This covers the rounding of a coordinate, a cost and a value. A round raises no price past
+    // the highest by more than 2.
+    const double error =
+        2 * kEpsilon * (3 + team_.Max(size_, [&](int64_t j) { return market.prices[j]; }));
     // Prices taken in the matching's order cancel term by term, so the sum rounds harmlessly.
     const double sum = team_.Sum(size_, [&](int64_t i) {
       const int32_t good = market.choices[i];
@@ -158,7 +160,8 @@ class Auction {
 
       // The gap shrinks with the step, so the last round can aim to be just fine enough.
       const double enough = 0.85 * step * allowed / ((total_ - bound_) / cap / size_);
-      step = Larger(finest, enough > step / (1.5 * kShrink) ? Smaller(enough, 0.7 * step) : step / kShrink);
+      step = Larger(finest,
+                    enough > step / (1.5 * kShrink) ? Smaller(enough, 0.7 * step) : step / kShrink);
       team_.ForEach(size_, [&](int64_t i) {
         const int32_t good = market.choices[i];
         if (market.Cost(i, good) + market.prices[good] <= market.least_values[i] + step) return;

@@ -32,7 +32,8 @@ class Bidding {
         stride_(market.Padded(shelves_)),
         shelf_memory_(executor.Allocate<Real>(7 * stride_)),
         lowest_prices_(shelf_memory_.get() + 6 * stride_),
-        visits_(executor.Allocate<LaneIndex<Real>>((stride_ + kShelfSize) * executor.num_threads())),
+        visits_(
+            executor.Allocate<LaneIndex<Real>>((stride_ + kShelfSize) * executor.num_threads())),
         queue_(executor.Allocate<int32_t>(market.size)) {
     std::fill_n(shelf_memory_.get(), 7 * stride_, Real(0));
     for (int axis = 0; axis < 3; ++axis) {
@@ -66,7 +67,8 @@ class Bidding {
       for (int64_t i = 0; i < waiting; ++i) {
         const int32_t bidder = queue[i];
         const Choice choice = Choose(bidder, step / 2, 0);
-        SetPrice(choice.good, market_.Offer(market_.prices[choice.good], choice.best, choice.runner_up, step));
+        SetPrice(choice.good,
+                 market_.Offer(market_.prices[choice.good], choice.best, choice.runner_up, step));
         queue[outbid] = std::exchange(market_.owners[choice.good], bidder);
         outbid += queue[outbid] != kNobody;
         market_.choices[bidder] = choice.good;
@@ -92,7 +94,8 @@ class Bidding {
   HWY_INLINE hn::Vec<D> Cost(const PointLanes<D>& offset) const {
     if constexpr (sizeof(Real) == 4) return hn::Sqrt(offset.SquaredNorm());
     const auto scale = hn::Set(D(), market_.scale);
-    const PointLanes<D> scaled = {hn::Mul(offset.x, scale), hn::Mul(offset.y, scale), hn::Mul(offset.z, scale)};
+    const PointLanes<D> scaled = {hn::Mul(offset.x, scale), hn::Mul(offset.y, scale),
+                                  hn::Mul(offset.z, scale)};
     return hn::Min(hn::Sqrt(scaled.SquaredNorm()), hn::Set(D(), 1));
   }
 
@@ -101,7 +104,8 @@ class Bidding {
     auto lowest = hn::Inf(D());
     for (int first = 0; first < kShelfSize; first += kLanes) {
       const auto is_it = hn::Eq(hn::Iota(DI(), first), hn::Set(DI(), good % kShelfSize));
-      const auto lanes = hn::IfThenElse(hn::RebindMask(D(), is_it), hn::Set(D(), price), hn::Load(D(), prices + first));
+      const auto lanes = hn::IfThenElse(hn::RebindMask(D(), is_it), hn::Set(D(), price),
+                                        hn::Load(D(), prices + first));
       hn::Store(lanes, D(), prices + first);
       lowest = hn::Min(lowest, lanes);
     }
@@ -113,8 +117,10 @@ class Bidding {
     hn::Vec<D> values[kVectors], best = hn::Inf(D()), worst = hn::Zero(D());
     for (int v = 0; v < kVectors; ++v) {
       HWY_ALIGN Real prices[kLanes];
-      for (int lane = 0; lane < kLanes; ++lane) prices[lane] = market_.prices[goods[v * kLanes + lane]];
-      values[v] = hn::Add(hn::Load(D(), prices), hn::Load(D(), market_.listed_costs + bidder * kShelfSize + v * kLanes));
+      for (int lane = 0; lane < kLanes; ++lane)
+        prices[lane] = market_.prices[goods[v * kLanes + lane]];
+      values[v] = hn::Add(hn::Load(D(), prices),
+                          hn::Load(D(), market_.listed_costs + bidder * kShelfSize + v * kLanes));
       best = hn::Min(best, values[v]);
       worst = hn::Max(worst, values[v]);
     }
@@ -127,7 +133,8 @@ class Bidding {
     }
     const Real runner_up = hn::ReduceMin(D(), others);
     return {goods[hwy::Num0BitsBelowLS1Bit_Nonzero64(ties)], hn::GetLane(best),
-            ties & (ties - 1) ? Smaller(runner_up, hn::GetLane(best)) : runner_up, hn::ReduceMax(D(), worst)};
+            ties & (ties - 1) ? Smaller(runner_up, hn::GetLane(best)) : runner_up,
+            hn::ReduceMax(D(), worst)};
   }
 
   // A good whose value is within `slack` of the least.
@@ -142,12 +149,14 @@ class Bidding {
     return ChooseListed(bidder);
   }
 
-  // Looks at every shelf that may hold a value of `reach` or less. Some good must have such a value.
+  // Looks at every shelf that may hold a value of `reach` or less. Some good must have such a
+  // value.
   HWY_NOINLINE void RenewList(int64_t bidder, Real reach, LaneIndex<Real>* visits) {
     const PointLanes<D> point = Broadcast(D(), market_.bidders[bidder]);
     int64_t count = 0;
     for (int64_t first = 0; first < shelves_; first += kLanes) {
-      const BoxLanes<D> boxes(LoadAxes(D(), low_, first, kLanes), LoadAxes(D(), high_, first, kLanes));
+      const BoxLanes<D> boxes(LoadAxes(D(), low_, first, kLanes),
+                              LoadAxes(D(), high_, first, kLanes));
       const auto bound = hn::Add(Cost(boxes.Gap(point)), hn::Load(D(), lowest_prices_ + first));
       const auto shelves = hn::Iota(DI(), first);
       const auto near = hn::And(hn::RebindMask(DI(), hn::Le(bound, hn::Set(D(), reach))),
@@ -168,7 +177,8 @@ class Bidding {
         unlisted = hn::Min(unlisted, hn::Max(value, best));
         best = hn::Min(best, value);
         best_cost = hn::IfThenElse(better, cost, best_cost);
-        best_shelf = hn::IfThenElse(hn::RebindMask(DI(), better), hn::Set(DI(), visits[i]), best_shelf);
+        best_shelf =
+            hn::IfThenElse(hn::RebindMask(DI(), better), hn::Set(DI(), visits[i]), best_shelf);
       }
       const auto goods = hn::Add(hn::ShiftLeft<4>(best_shelf), hn::Iota(DI(), first));
       int32_t* const listed = market_.listed_goods + bidder * kShelfSize + first;
@@ -243,8 +253,8 @@ void MatchSample(CpuExecutor& executor, const Matching<T>& matching, int64_t sam
   const Point<T>* const goods = matching.goods.points + matching.goods.begin(sample);
   std::iota(order.get(), order.get() + size, 0);
   if (std::all_of(goods, goods + size, IsFinite<T>)) Shelve(goods, order.get(), size);
-  const auto memory =
-      executor.Allocate<char>(Market<double, kShelfSize>::Padded(size) * SampleAuction::kBytesAPoint);
+  const auto memory = executor.Allocate<char>(Market<double, kShelfSize>::Padded(size) *
+                                              SampleAuction::kBytesAPoint);
   SerialTeam team = {executor};
   SampleAuction(team, matching, sample, order.get(), memory.get()).Run();
 }
@@ -260,10 +270,11 @@ template <typename T>
 void FindMatching(CpuExecutor& executor, const Matching<T>& matching) {
   // Bidding is serial, so large samples run side by side too.
   const CloudLayout& clouds = matching.bidders;
-  executor.ForRanges(clouds.batch, 1 + 64 * clouds.batch / clouds.rows, [&](int64_t sample, int64_t end) {
-    CpuExecutor threads = clouds.batch < executor.num_threads() ? executor : executor.Serial();
-    for (; sample < end; ++sample) VF_SIMD_DISPATCH(MatchSample<T>)(threads, matching, sample);
-  });
+  executor.ForRanges(
+      clouds.batch, 1 + 64 * clouds.batch / clouds.rows, [&](int64_t sample, int64_t end) {
+        CpuExecutor threads = clouds.batch < executor.num_threads() ? executor : executor.Serial();
+        for (; sample < end; ++sample) VF_SIMD_DISPATCH(MatchSample<T>)(threads, matching, sample);
+      });
 }
 
 template void FindMatching(CpuExecutor&, const Matching<float>&);

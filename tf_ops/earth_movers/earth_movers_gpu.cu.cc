@@ -4,14 +4,16 @@
 namespace voxelflow {
 namespace {
 
-constexpr int kThreads = 512;
+// More would leave each too few registers.
+constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarpSize;
 
 __device__ int Lane() { return threadIdx.x % kWarpSize; }
 __device__ int Warp() { return threadIdx.x / kWarpSize; }
 
-// Each warp bids for one bidder at a time, with a listed good a lane. The warps bid against the same
-// prices; then the highest bid for each good wins, and its warp takes over the bidder that it ousted.
+// Each warp bids for one bidder at a time, with a listed good a lane. The warps bid against the
+// same prices; then the highest bid for each good wins, and its warp takes over the bidder that it
+// ousted.
 template <typename Real>
 struct WarpBidding {
   Market<Real, kWarpSize> market;
@@ -24,7 +26,8 @@ struct WarpBidding {
 
   __device__ static Choice BestOf(int32_t good, Real value, Real unlisted) {
     const Ranked<Real> best = WarpFirst(Ranked<Real>{value, good});
-    return {best.index, best.key, WarpMin(good == best.index ? unlisted : Smaller(value, unlisted))};
+    return {best.index, best.key,
+            WarpMin(good == best.index ? unlisted : Smaller(value, unlisted))};
   }
 
   // A good whose value is within `slack` of the least.
@@ -85,8 +88,9 @@ struct WarpBidding {
 
       const int rival = Lane() % kWarps;
       const bool anyone_bids = __any_sync(kWholeWarp, goods[rival] != kNobody);
-      const bool beaten = __any_sync(
-          kWholeWarp, goods[rival] == good && Ranked<Real>{-offers[rival], rival} < Ranked<Real>{-offer, Warp()});
+      const bool beaten =
+          __any_sync(kWholeWarp, goods[rival] == good && Ranked<Real>{-offers[rival], rival} <
+                                                             Ranked<Real>{-offer, Warp()});
       if (good != kNobody && !beaten) {
         if (Lane() == 0) {
           market.prices[good] = offer;

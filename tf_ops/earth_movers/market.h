@@ -13,8 +13,8 @@ inline constexpr int32_t kNobody = -1;
 // `Real` is float for coordinates that were moved into a box of diameter 1, or double for the
 // caller's own, whose distances are then scaled and capped at 1.
 //
-// Each bidder keeps a list: of the goods j with j % kListSize == i, the one that was best at the last
-// look. Prices only rise, so the least value that was seen among the others remains a bound.
+// Each bidder keeps a list: of the goods j with j % kListSize == i, the one that was best at the
+// last look. Prices only rise, so the least value that was seen among the others remains a bound.
 template <typename Real, int kListSize>
 struct Market {
   // The number of goods with the padding, which is priced at infinity.
@@ -39,7 +39,8 @@ struct Market {
   }
 
   VF_HOST_DEVICE Real Cost(int64_t bidder, int64_t good) const {
-    const Point<Real> offset = bidders[bidder] - Point<Real>{goods[0][good], goods[1][good], goods[2][good]};
+    const Point<Real> offset =
+        bidders[bidder] - Point<Real>{goods[0][good], goods[1][good], goods[2][good]};
     if constexpr (sizeof(Real) == 4) return std::sqrt(SquaredNorm(offset));
     return Smaller<Real>(std::sqrt(SquaredNorm(offset * scale)), 1);
   }

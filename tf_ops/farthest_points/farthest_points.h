@@ -27,7 +27,9 @@ struct FarthestSampling {
   bool start_is_shared;
   int32_t* idx;
 
-  VF_HOST_DEVICE int64_t start(int64_t sample) const { return starts[start_is_shared ? 0 : sample]; }
+  VF_HOST_DEVICE int64_t start(int64_t sample) const {
+    return starts[start_is_shared ? 0 : sample];
+  }
 };
 
 template <typename T>

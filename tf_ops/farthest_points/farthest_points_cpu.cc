@@ -62,7 +62,8 @@ class FarthestTree {
   static HWY_INLINE Ranked<T> FirstOf(const RankedLanes<D>& lanes) {
     const auto key = hn::MinOfLanes(D(), lanes.key);
     const auto tied = hn::RebindMask(DI(), hn::Eq(lanes.key, key));
-    const auto index = hn::ReduceMin(DI(), hn::IfThenElse(tied, lanes.index, hn::Set(DI(), kNoIndex)));
+    const auto index =
+        hn::ReduceMin(DI(), hn::IfThenElse(tied, lanes.index, hn::Set(DI(), kNoIndex)));
     return {hn::GetLane(key), static_cast<int32_t>(index)};
   }
 
@@ -83,7 +84,8 @@ class FarthestTree {
     ForEachVector<D>(run, [&](size_t slot, size_t count) HWY_ATTR VF_ALWAYS_INLINE {
       const auto distance = (point - LoadAxes(D(), axes, slot, count)).SquaredNorm();
       const auto indices = LoadUpTo(DI(), all_indices + slot, count);
-      const auto is_out = hn::Or(hn::RebindMask(D(), hn::Eq(indices, index)), hn::Not(hn::FirstN(D(), count)));
+      const auto is_out =
+          hn::Or(hn::RebindMask(D(), hn::Eq(indices, index)), hn::Not(hn::FirstN(D(), count)));
       const auto keys = hn::IfThenElse(
           is_out, taken, hn::Max(LoadUpTo(D(), all_keys + slot, count), hn::Neg(distance)));
       StoreUpTo(keys, D(), all_keys + slot, count);
@@ -153,7 +155,8 @@ void SampleFarthest(CpuExecutor& executor, const FarthestSampling<T>& sampling) 
   const CloudLayout& clouds = sampling.clouds;
   const int64_t cost = 1 + (clouds.rows / Larger<int64_t>(clouds.batch, 1) + sampling.k) / 16;
   executor.ForRanges(clouds.batch, 1 + 64 / cost, [&](int64_t sample, int64_t end) {
-    CpuExecutor threads = clouds.batch < executor.num_threads() && cost > 1024 ? executor : executor.Serial();
+    CpuExecutor threads =
+        clouds.batch < executor.num_threads() && cost > 1024 ? executor : executor.Serial();
     for (; sample < end; ++sample) VF_SIMD_DISPATCH(SampleCloud<T>)(threads, sampling, sample);
   });
 }

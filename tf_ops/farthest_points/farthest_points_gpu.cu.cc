@@ -86,7 +86,8 @@ struct ChangingTiles {
       for (unsigned rest = __ballot_sync(kWholeWarp, changes); rest != 0; rest &= rest - 1) {
         const int owner = __ffs(rest) - 1;
         const int64_t i = (base + owner * kWarps) * kWarpSize + lane;
-        const Ranked<T> of_tile = WarpFirst(i < size ? Update(points[i], taken, keys[i]) : Nobody<T>());
+        const Ranked<T> of_tile =
+            WarpFirst(i < size ? Update(points[i], taken, keys[i]) : Nobody<T>());
         if (lane == owner) firsts[tile] = mine = of_tile;
       }
       first = Smaller(first, mine);
@@ -119,7 +120,8 @@ __device__ void TakeInTurn(const FarthestSampling<T>& sampling, const Keys& keys
 
 // One block a sample.
 template <typename T>
-__global__ void __launch_bounds__(kThreads, 1) EveryPointKernel(FarthestSampling<T> sampling, T* keys) {
+__global__ void __launch_bounds__(kThreads, 1)
+    EveryPointKernel(FarthestSampling<T> sampling, T* keys) {
   const Clouds<T>& clouds = sampling.clouds;
   const int64_t begin = clouds.begin(blockIdx.x);
   TakeInTurn(sampling, EveryPoint<T>{clouds.points + begin, keys + begin, clouds.size(blockIdx.x)});
@@ -127,10 +129,13 @@ __global__ void __launch_bounds__(kThreads, 1) EveryPointKernel(FarthestSampling
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads, 1)
-    ChangingTilesKernel(FarthestSampling<T> sampling, T* keys, TileView<T> tiles, Ranked<T>* firsts) {
-  const int64_t begin = tiles.layout.begin(blockIdx.x), tile = Tiling{tiles.layout}.first(blockIdx.x);
-  TakeInTurn(sampling, ChangingTiles<T>{tiles.points + begin, keys + begin,
-                                        tiles.layout.size(blockIdx.x), tiles.boxes[0] + tile, firsts + tile});
+    ChangingTilesKernel(FarthestSampling<T> sampling, T* keys, TileView<T> tiles,
+                        Ranked<T>* firsts) {
+  const int64_t begin = tiles.layout.begin(blockIdx.x),
+                tile = Tiling{tiles.layout}.first(blockIdx.x);
+  TakeInTurn(sampling,
+             ChangingTiles<T>{tiles.points + begin, keys + begin, tiles.layout.size(blockIdx.x),
+                              tiles.boxes[0] + tile, firsts + tile});
 }
 
 }  // namespace

@@ -31,7 +31,8 @@ void FarthestPointShapes(ShapeCheck& shapes) {
   shapes.Output("idx", {"B", CountAttribute(shapes, "k")});
 }
 
-VF_REGISTER_KERNELS("VoxelflowFarthestPointSample", FarthestPointShapes, FarthestPointSample, kStatic);
+VF_REGISTER_KERNELS("VoxelflowFarthestPointSample", FarthestPointShapes, FarthestPointSample,
+                    kStatic);
 
 }  // namespace
 }  // namespace voxelflow

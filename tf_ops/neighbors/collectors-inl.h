@@ -85,7 +85,8 @@ class SortedSlots {
     for (int slot = 0, last = last_; slot <= last; ++slot) {
       const RankedLanes<D> held = Load(slot);
       const auto yields = hn::RebindMask(DI(), candidate < held);
-      Store({hn::Min(held.key, pushed.key), hn::IfThenElse(yields, pushed.index, held.index)}, slot);
+      Store({hn::Min(held.key, pushed.key), hn::IfThenElse(yields, pushed.index, held.index)},
+            slot);
       pushed = {hn::Max(held.key, candidate.key),
                 hn::IfThenElse(yields, held.index, candidate.index)};
     }

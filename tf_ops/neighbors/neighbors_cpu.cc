@@ -29,7 +29,9 @@ void SearchGroups(CpuExecutor& executor, const NeighborSearch<T> search, int64_t
                   const PointTree<T>& points, const PointTree<T>& queries, int64_t begin,
                   int64_t end) {
   const int64_t first_row = search.queries.begin(sample), k = Smaller(search.k, points.size);
-  const auto dist_of = [&](int64_t row) { return search.dist ? search.dist + row * search.k : nullptr; };
+  const auto dist_of = [&](int64_t row) {
+    return search.dist ? search.dist + row * search.k : nullptr;
+  };
   // A packet passes every point that any of its queries wants through all k slots.
   constexpr int64_t kMostPacketWork = 5000;
   const int64_t shared = hn::MaxLanes(hn::ScalableTag<T>()) * points.size / queries.size + 3 * k;
@@ -74,7 +76,8 @@ void SearchSample(CpuExecutor& executor, const NeighborSearch<T>& search, int64_
 
   const int64_t padding = begin + sizes[1];
   const bool all_searched = points.size > 0 && queries.size == sizes[1];
-  for (int64_t row = all_searched ? padding : begin; row < search.queries.begin(sample + 1); ++row) {
+  for (int64_t row = all_searched ? padding : begin; row < search.queries.begin(sample + 1);
+       ++row) {
     const T distance = search.UnsearchedDistance(row, row >= padding);
     if (row >= padding || points.size == 0 || distance != distance) {
       FinishRow(search, row, 0, distance);

@@ -44,8 +44,9 @@ void KnnGrad(Executor& executor, OpCall& call) {
     using T = decltype(type);
     const Clouds<T> points = ReadClouds<T>(executor, call, kSearchedPoints);
     const Clouds<T> queries = ReadClouds<T>(executor, call, kQueries);
-    const GradientSide<T> pulling = {ReadNeighborIndices(executor, call, "idx", call.size("K"), queries, points),
-                                     queries, call.input<T>("grad_dist"), OutputPoints<T>(call, "grad_queries")};
+    const GradientSide<T> pulling = {
+        ReadNeighborIndices(executor, call, "idx", call.size("K"), queries, points), queries,
+        call.input<T>("grad_dist"), OutputPoints<T>(call, "grad_queries")};
     SumPulls(executor, pulling, {{}, points, nullptr, OutputPoints<T>(call, "grad_points")});
   });
 }
@@ -77,7 +78,8 @@ void BallQuery(Executor& executor, OpCall& call) {
 void PointRows(Executor& executor, OpCall& call) {
   const CloudLayout points = ReadCloudLayout(executor, call, kGatheredValues);
   const CloudLayout queries = ReadCloudLayout(executor, call, kGatherIndices);
-  const NeighborIndices given = ReadNeighborIndices(executor, call, "idx", call.size("K"), queries, points);
+  const NeighborIndices given =
+      ReadNeighborIndices(executor, call, "idx", call.size("K"), queries, points);
   uint32_t* rows = call.output<uint32_t>("rows");
   if (given.k == 0) return;
   ForEachRow(executor, queries, [=] VF_HOST_DEVICE(int64_t sample, int64_t row, bool) {

@@ -50,11 +50,15 @@ void NnDistanceGrad(Executor& executor, OpCall& call) {
 void NnDistanceGradGrad(Executor& executor, OpCall& call) {
   WithPositionType(call.tensor("xyz1").dtype, [&](auto type) {
     using T = decltype(type);
-    const MovingClouds<T> a = {ReadClouds<T>(executor, call, kClouds1), InputPoints<T>(call, "tangent1")};
-    const MovingClouds<T> b = {ReadClouds<T>(executor, call, kClouds2), InputPoints<T>(call, "tangent2")};
-    DistanceTangents(executor, a, b, ReadNeighborIndices(executor, call, "idx1", 1, a.clouds, b.clouds),
+    const MovingClouds<T> a = {ReadClouds<T>(executor, call, kClouds1),
+                               InputPoints<T>(call, "tangent1")};
+    const MovingClouds<T> b = {ReadClouds<T>(executor, call, kClouds2),
+                               InputPoints<T>(call, "tangent2")};
+    DistanceTangents(executor, a, b,
+                     ReadNeighborIndices(executor, call, "idx1", 1, a.clouds, b.clouds),
                      call.output<T>("tangent_dist1"));
-    DistanceTangents(executor, b, a, ReadNeighborIndices(executor, call, "idx2", 1, b.clouds, a.clouds),
+    DistanceTangents(executor, b, a,
+                     ReadNeighborIndices(executor, call, "idx2", 1, b.clouds, a.clouds),
                      call.output<T>("tangent_dist2"));
   });
 }

@@ -42,17 +42,17 @@ struct MovingClouds {
   const Point<T>* tangents;
 };
 
-#define VF_DECLARE_PULLS(Executor)                                                            \
-  /* Validates the input `name`, which has k indices for each row of `from`. */               \
-  NeighborIndices ReadNeighborIndices(Executor&, const OpCall& call, const char* name,        \
-                                      int64_t k, CloudLayout from, CloudLayout to);           \
-                                                                                              \
-  template <typename T>                                                                       \
-  void SumPulls(Executor&, const GradientSide<T>& a, const GradientSide<T>& b);               \
-                                                                                              \
-  /* How fast each pair's squared distance changes. */                                        \
-  template <typename T>                                                                       \
-  void DistanceTangents(Executor&, MovingClouds<T> from, MovingClouds<T> to, NeighborIndices, \
+#define VF_DECLARE_PULLS(Executor)                                                                \
+  /* Validates the input `name`, which has k indices for each row of `from`. */                   \
+  NeighborIndices ReadNeighborIndices(Executor&, const OpCall& call, const char* name, int64_t k, \
+                                      CloudLayout from, CloudLayout to);                          \
+                                                                                                  \
+  template <typename T>                                                                           \
+  void SumPulls(Executor&, const GradientSide<T>& a, const GradientSide<T>& b);                   \
+                                                                                                  \
+  /* How fast each pair's squared distance changes. */                                            \
+  template <typename T>                                                                           \
+  void DistanceTangents(Executor&, MovingClouds<T> from, MovingClouds<T> to, NeighborIndices,     \
                         T* rates)
 
 VF_DECLARE_PULLS(CpuExecutor);

@@ -20,7 +20,8 @@ void SumPullsOnSide(const GradientSide<T> own, const GradientSide<T> other, int6
     for (int64_t pair = row * other_k; pair < (row + 1) * other_k; ++pair) {
       if (other.idx[pair] < 0) continue;
       const int64_t target = begin + other.idx[pair];
-      own.grad_xyz[target] = own.grad_xyz[target] - other.Pull(row, pair, own.clouds.points[target]);
+      own.grad_xyz[target] =
+          own.grad_xyz[target] - other.Pull(row, pair, own.clouds.points[target]);
     }
   }
 }
@@ -30,7 +31,8 @@ void SumPullsOnSide(const GradientSide<T> own, const GradientSide<T> other, int6
 template <typename T>
 void SumPulls(CpuExecutor& executor, const GradientSide<T>& a, const GradientSide<T>& b) {
   const int64_t sides = 2 * a.clouds.batch;
-  const int64_t work = a.clouds.rows * Larger<int64_t>(a.k, 1) + b.clouds.rows * Larger<int64_t>(b.k, 1);
+  const int64_t work =
+      a.clouds.rows * Larger<int64_t>(a.k, 1) + b.clouds.rows * Larger<int64_t>(b.k, 1);
   if (work == 0) return;
   const auto sum = a.k == 1 && b.k == 1 ? SumPullsOnSide<T, true> : SumPullsOnSide<T, false>;
   executor.ForEach(

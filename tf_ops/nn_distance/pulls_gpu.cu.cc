@@ -53,13 +53,13 @@ void SumPullsOnSide(CudaExecutor& executor, const GradientSide<T> own,
   const auto key_memory = executor.Allocate<uint32_t>(2 * count);
   const auto sources = executor.Allocate<int32_t>(count);
   uint32_t* const keys = key_memory.get();
-  ForEachRow(executor, other.clouds,
-             [=] VF_HOST_DEVICE(int64_t sample, int64_t row, bool is_padding) {
-               for (int64_t pair = row * other.k; pair < (row + 1) * other.k; ++pair) {
-               const bool matched = !is_padding && other.idx[pair] >= 0;
-               keys[pair] = matched ? own.clouds.begin(sample) + other.idx[pair] : own.clouds.rows;
-               }
-             });
+  ForEachRow(
+      executor, other.clouds, [=] VF_HOST_DEVICE(int64_t sample, int64_t row, bool is_padding) {
+        for (int64_t pair = row * other.k; pair < (row + 1) * other.k; ++pair) {
+          const bool matched = !is_padding && other.idx[pair] >= 0;
+          keys[pair] = matched ? own.clouds.begin(sample) + other.idx[pair] : own.clouds.rows;
+        }
+      });
   executor.Sort(keys, count, BitsFor(own.clouds.rows), keys + count, sources.get());
   Launch(executor, SumPullsKernel<T>, CeilDiv(own.clouds.rows, kThreads), kThreads, own, other,
          keys + count, sources.get());

@@ -140,7 +140,8 @@ struct BoxLanes {
 
   // The offsets of points from the nearest points of the boxes.
   HWY_INLINE PointLanes<D> Gap(const PointLanes<D>& points) const {
-    return points - PointLanes<D>{hn::Clamp(points.x, low.x, high.x), hn::Clamp(points.y, low.y, high.y),
+    return points - PointLanes<D>{hn::Clamp(points.x, low.x, high.x),
+                                  hn::Clamp(points.y, low.y, high.y),
                                   hn::Clamp(points.z, low.z, high.z)};
   }
 

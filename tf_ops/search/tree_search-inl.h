@@ -34,7 +34,8 @@ struct Packet {
   }
 
   // One query, in every lane.
-  HWY_INLINE Packet(const PointTree<T>& tree, size_t slot) : indices(tree.indices + slot), count(1) {
+  HWY_INLINE Packet(const PointTree<T>& tree, size_t slot)
+      : indices(tree.indices + slot), count(1) {
     const Point<T> point = tree.at(slot);
     points = Broadcast(D(), point);
     box = {point, point};

@@ -18,7 +18,9 @@ __all__ = ["FeaturePropagation", "SetAbstraction"]
 class _PointMlp(Layer):
     """A layer that owns an MLP, which all points share."""
 
-    def __init__(self, mlp: Sequence[int], activation: Any, batch_norm: bool, **kwargs: Any) -> None:
+    def __init__(
+        self, mlp: Sequence[int], activation: Any, batch_norm: bool, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.mlp = tuple(as_count("each width in mlp", width) for width in mlp)
         self.activation = keras.activations.get(activation)
@@ -56,7 +58,7 @@ class _PointMlp(Layer):
 
 @serializable
 class SetAbstraction(_PointMlp):
-    """Summarises the balls around farthest points, from `[points, features]` to `[centres, features]`.
+    """Pools balls around farthest points, from `[points, features]` to `[centres, features]`.
 
     `out[c] = max over the points p in the ball of c of mlp([p - c, features[p]])`. Points alone are
     accepted too. Ragged input gives ragged output. A dense sample with fewer than `num_points`
@@ -120,7 +122,9 @@ class SetAbstraction(_PointMlp):
         counts = tf.math.count_nonzero(taken >= 0, 1)
         return [tf.RaggedTensor.from_tensor(output, counts) for output in outputs]
 
-    def _first_layer(self, offsets: tf.Tensor, clouds: Clouds, features: Any, idx: tf.Tensor) -> Any:
+    def _first_layer(
+        self, offsets: tf.Tensor, clouds: Clouds, features: Any, idx: tf.Tensor
+    ) -> Any:
         """The layer is linear, so a point's features pass through once for all of its balls."""
         dense, dtype = self.dense[0], self.compute_dtype
         kernel = tf.cast(dense.kernel, dtype)
@@ -152,8 +156,8 @@ class SetAbstraction(_PointMlp):
 class FeaturePropagation(_PointMlp):
     """Carries features from coarse points to fine ones, the way back from `SetAbstraction`.
 
-    It takes `[points, features, queries]` or `[points, features, queries, query_features]`, and gives
-    `mlp([vf.knn_interpolate(features, points, queries, k), query_features])` in the form of
+    It takes `[points, features, queries]` or `[points, features, queries, query_features]`, and
+    gives `mlp([vf.knn_interpolate(features, points, queries, k), query_features])` in the form of
     `queries`. The call takes `lengths` and `query_lengths` for padded batches.
 
     Args:
@@ -208,7 +212,9 @@ class FeaturePropagation(_PointMlp):
     ) -> keras.KerasTensor:
         queries = _two_levels(inputs)[2]
         shape = (*queries.shape[:-1], (self._channels, *self.mlp)[-1])
-        return keras.KerasTensor(shape, self.compute_dtype, ragged=getattr(queries, "ragged", False))
+        return keras.KerasTensor(
+            shape, self.compute_dtype, ragged=getattr(queries, "ragged", False)
+        )
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "k": self.k}

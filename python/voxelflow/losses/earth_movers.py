@@ -12,7 +12,7 @@ __all__ = ["EarthMoversDistance"]
 
 @serializable
 class EarthMoversDistance(CloudLoss):
-    """`vf.earth_movers_distance(y_true, y_pred)`, averaged over the samples whose target has points.
+    """`vf.earth_movers_distance(y_true, y_pred)`, averaged over samples whose target has points.
 
     Targets and predictions are `[B,N,3]` or ragged `[B,None,3]`, in any mix. Each target is empty,
     or has as many points as its prediction.

@@ -76,7 +76,9 @@ def earth_movers_of_clouds(a: Clouds, b: Clouds, tolerance: float) -> tf.Tensor:
 
 def _match(a: Clouds, b: Clouds, tolerance: float) -> Any:
     check_tolerance(tolerance)
-    if all(side.lengths is None and side.ragged is None and side.rows.shape.rank for side in (a, b)):
+    if all(
+        side.lengths is None and side.ragged is None and side.rows.shape.rank for side in (a, b)
+    ):
         sizes = a.rows.shape[-2], b.rows.shape[-2]
         if None not in sizes and sizes[0] != sizes[1]:
             raise ValueError(

@@ -103,7 +103,9 @@ def values_of(clouds: Clouds, name: str, values: CloudLike) -> Clouds:
         )
     if clouds.ragged is not None:
         sizes = source.layout[1], clouds.layout[1]
-    elif not (source.rows.shape[:-1].is_fully_defined() and clouds.rows.shape[:-1].is_fully_defined()):
+    elif not (
+        source.rows.shape[:-1].is_fully_defined() and clouds.rows.shape[:-1].is_fully_defined()
+    ):
         sizes = tf.shape(source.rows)[:-1], tf.shape(clouds.rows)[:-1]
     else:
         return source._replace(lengths=clouds.lengths)
@@ -114,7 +116,9 @@ def values_of(clouds: Clouds, name: str, values: CloudLike) -> Clouds:
 
 def _as_indices(idx: TensorLike) -> Any:
     if not isinstance(idx, tf.RaggedTensor):
-        idx = tf.convert_to_tensor(idx, dtype_hint=tf.int32 if isinstance(idx, list) and not idx else None)
+        idx = tf.convert_to_tensor(
+            idx, dtype_hint=tf.int32 if isinstance(idx, list) and not idx else None
+        )
     if idx.dtype == tf.int32:
         return idx
     if not idx.dtype.is_integer:

@@ -90,7 +90,9 @@ def ball_query(
     check_order(order)
     searched, asking = points_and_queries(points, queries, lengths, query_lengths)
     dtype = searched.rows.dtype
-    radius = tf.cast(radius, dtype) if tf.is_tensor(radius) else tf.constant(as_radius(radius), dtype)
+    radius = (
+        tf.cast(radius, dtype) if tf.is_tensor(radius) else tf.constant(as_radius(radius), dtype)
+    )
     idx, counts = raw_ops.voxelflow_ball_query(
         *searched.operands, *asking.operands, radius, k=as_count("k", k), order=order
     )

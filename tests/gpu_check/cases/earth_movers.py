@@ -14,7 +14,9 @@ def run(compare):
         padded[2, 0, 0] = np.nan
         padded[3, :9] *= 1e-9
         padded[3, 9] = 1e9
-        flat[40:] = padded[3, 9::-1] + rng.normal(size=(10, 3)) * 1e-9 * (np.arange(10) > 0)[:, None]
+        flat[40:] = (
+            padded[3, 9::-1] + rng.normal(size=(10, 3)) * 1e-9 * (np.arange(10) > 0)[:, None]
+        )
         first = padded, np.array([36, 0, 4, 10]), ABSENT
         second = flat, ABSENT, np.array([0, 36, 36, 40, 50])
         compare(OP, *first, *second, tolerance=1e-6, ulps=2)
