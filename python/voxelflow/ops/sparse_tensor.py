@@ -1,0 +1,336 @@
+"""Features on a grid."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from voxelflow._cache import cached, is_eager
+from voxelflow._clouds import Clouds, TensorLike
+from voxelflow._frame import bounds_marker, dimension, make_frame, samples_marker
+from voxelflow._indices import already_sorted, as_mask
+from voxelflow._library import raw_ops
+from voxelflow._window import Extent, TripleLike
+from voxelflow.ops.coalesce import check_coalesce_mode, coalesce
+from voxelflow.ops.grid import (
+    Grid,
+    as_grid,
+    check_rows,
+    check_same_space,
+    dense_shape,
+    describe,
+    is_real,
+    united,
+)
+from voxelflow.ops.kernel_map import check_same_rows
+from voxelflow.ops.quantize import quantize_points
+
+__all__ = ["SparseTensor", "concat"]
+
+FEATURE_TYPES = (tf.float32, tf.float64, tf.bfloat16, tf.float16)
+
+
+class _Fields(NamedTuple):
+    values: tf.Tensor
+    grid: Grid
+
+
+def _arithmetic(name: str, reflected: bool = False) -> Callable[[Any, Any], "SparseTensor"]:
+    def method(self: "SparseTensor", other: Any) -> "SparseTensor":
+        operands = (other, self) if reflected else (self, other)
+        if _is_keras(self):
+            from voxelflow.layers.sparse_base import SparseOperator  # It builds on this module.
+
+            result: SparseTensor = SparseOperator.apply(name, operands)
+            return result
+        return combine(getattr(operator, name), *operands)
+
+    return method
+
+
+class SparseTensor(_Fields):
+    """One row of features for each voxel of a `Grid`.
+
+    `+`, `-`, `*` and `/` act on the values. Two sparse tensors combine row by row where their
+    indices are equal, and otherwise on their sorted union, where a missing voxel counts as 0.
+
+    Args:
+        values: `[M,C]`, or `[M]` for one channel. With `quantize`, one row a point, in the form
+            of the cloud.
+        indices: `[M,4]` as batch, x, y, z, `[M,3]` for one sample, or a `Grid`. With `quantize`,
+            points in any form that `sparse_quantize` takes.
+        stride: The factor by which the grid is coarser than the finest level.
+        spatial_shape: The extent; a voxel outside it is an error. None for an unbounded grid.
+        voxel_size: A number or three.
+        quantize: Whether `indices` are points to merge into voxels.
+        coalesce_mode: How to merge: `"sum"`, `"average"`, `"sample"` (the first) or `"max"`.
+        batch_size: By default that of the cloud, or one more than the largest batch index.
+        origin: The world position of voxel 0's lowest corner.
+
+    >>> points = [[0.1, 0.0, 0.0], [0.7, 0.0, 0.0], [0.2, 0.0, 0.0]]
+    >>> x = vf.SparseTensor([1.0, 2.0, 4.0], points, voxel_size=0.5, quantize=True)
+    >>> x
+    SparseTensor(2 voxels, 1 channel, float32, batch_size=1, voxel_size=0.5)
+    >>> (x + x).values.numpy().tolist(), x.inverse_mapping.numpy().tolist()
+    ([[10.0], [4.0]], [0, 1, 0])
+    """
+
+    # NumPy leaves `array * x` to us.
+    __array_ufunc__ = None
+
+    def __new__(
+        cls,
+        values: TensorLike,
+        indices: Any = None,
+        stride: TripleLike = 1,
+        spatial_shape: TripleLike | None = None,
+        voxel_size: Any = 1,
+        quantize: bool = False,
+        coalesce_mode: str = "sum",
+        batch_size: Any = None,
+        origin: Any = 0,
+        *,
+        grid: Grid | None = None,
+    ) -> "SparseTensor":
+        grid = indices if grid is None else grid
+        if isinstance(grid, Grid):
+            if quantize:
+                raise ValueError("quantize needs points; to fill a Grid, use point_to_voxel")
+            # tf.nest and Keras come here with specs, shapes and gradients for fields.
+            if isinstance(grid.indices, tf.Tensor) and _holds_indices(grid.indices):
+                values = _as_values(values, grid)
+            return tuple.__new__(cls, (values, grid))
+        check_coalesce_mode(coalesce_mode)
+        if not quantize:
+            grid = Grid.from_indices(indices, batch_size, voxel_size, origin, spatial_shape, stride)
+            return cls(values, grid)
+        found = quantize_points(
+            indices,
+            make_frame(voxel_size, origin, stride),
+            samples=samples_marker(batch_size),
+            bounds=bounds_marker(spatial_shape),
+        )
+        grid = Grid.from_quantized(found)
+        rows, inverse = point_rows(values, found.clouds), tf.reshape(found.inverse, [-1])
+        x = on_grid(coalesce(rows, inverse, grid.num_voxels, coalesce_mode), grid)
+        vars(x)["inverse_mapping"] = found.clouds.like(found.inverse)
+        return x
+
+    @classmethod
+    def from_dense(cls, dense: TensorLike, voxel_size: Any = 1, origin: Any = 0) -> "SparseTensor":
+        """The cells of `[B,X,Y,Z,C]` that have a channel other than 0."""
+        dense = _as_features("dense", dense)
+        if dense.shape.rank != 5:
+            raise ValueError(f"dense must have shape [B,X,Y,Z,C], got {dense.shape}")
+        batch, *extent = (dimension(dense, axis) for axis in range(4))
+        cells = tf.where(tf.reduce_any(tf.not_equal(dense, 0), axis=-1))
+        space = make_frame(voxel_size, origin), samples_marker(batch), bounds_marker(extent)
+        grid = Grid(tf.cast(cells, tf.int32), already_sorted(), *space)
+        return on_grid(tf.gather_nd(dense, cells), grid)
+
+    @classmethod
+    def spec(
+        cls, channels: int | None, spatial_shape: TripleLike | None = None, dtype: Any = tf.float32
+    ) -> "SparseTensor":
+        """The signature of any such tensor, so that a `tf.function` traces once for all sizes."""
+        return on_grid(tf.TensorSpec([None, channels], dtype), Grid.spec(spatial_shape))
+
+    @property
+    def indices(self) -> tf.Tensor:
+        return self.grid.indices
+
+    @property
+    def batch_size(self) -> Any:
+        return self.grid.batch_size
+
+    @property
+    def stride(self) -> tf.Tensor:
+        return self.grid.stride
+
+    @property
+    def voxel_size(self) -> tf.Tensor:
+        return self.grid.voxel_size
+
+    @property
+    def origin(self) -> tf.Tensor:
+        return self.grid.origin
+
+    @property
+    def spatial_shape(self) -> Extent | None:
+        return self.grid.spatial_shape
+
+    @property
+    def inverse_mapping(self) -> tf.Tensor | tf.RaggedTensor:
+        """The row of each point, or -1, on the direct result of `quantize=True`."""
+        if "inverse_mapping" not in vars(self):
+            raise NoInverseMappingError(
+                "only the direct result of quantize=True has an inverse_mapping. To read voxels "
+                "back at points, use vf.layers.Devoxelize or vf.voxel_to_point"
+            )
+        return vars(self)["inverse_mapping"]
+
+    def with_values(self, values: TensorLike) -> "SparseTensor":
+        """Other features on the same grid."""
+        return SparseTensor(values, as_grid(self.grid))
+
+    def prune(self, mask: TensorLike) -> "SparseTensor":
+        """The rows whose mask is true, in their order."""
+        values, grid = as_sparse(self)
+        mask = as_mask(mask, grid.indices)
+        return on_grid(tf.gather_nd(values, tf.where(mask)), grid.pruned(mask))
+
+    def to_dense(self) -> tf.Tensor:
+        """`[B,X,Y,Z,C]`, with zeros where there is no voxel. It needs a `spatial_shape`."""
+        values, grid = as_sparse(self)
+        return scattered(values, grid.indices, dense_shape(grid))
+
+    __add__ = _arithmetic("add")  # type: ignore[assignment]
+    __radd__ = _arithmetic("add", reflected=True)
+    __sub__ = _arithmetic("sub")
+    __rsub__ = _arithmetic("sub", reflected=True)
+    __mul__ = _arithmetic("mul")
+    __rmul__ = _arithmetic("mul", reflected=True)
+    __truediv__ = _arithmetic("truediv")
+    __rtruediv__ = _arithmetic("truediv", reflected=True)
+
+    def __neg__(self) -> "SparseTensor":
+        return self.with_values(-self.values)
+
+    def __repr__(self) -> str:
+        values, grid = self
+        if not (isinstance(grid, Grid) and is_real(grid) and hasattr(values, "dtype")):
+            return f"SparseTensor(values={values!r}, grid={grid!r})"
+        channels = "x".join("?" if size is None else str(size) for size in values.shape[1:])
+        dtype = getattr(values.dtype, "name", values.dtype)
+        return f"SparseTensor({describe(grid, channels + ' channel' + 's' * (channels != '1'), dtype)})"
+
+
+class NoInverseMappingError(AttributeError, ValueError):
+    pass
+
+
+def on_grid(values: Any, grid: Grid) -> SparseTensor:
+    """A SparseTensor without any check, for an op's own result."""
+    return tuple.__new__(SparseTensor, (values, grid))
+
+
+def as_sparse(x: Any, name: str = "x") -> SparseTensor:
+    """A SparseTensor, or one rebuilt from the plain tuples or arrays that it has become."""
+    if type(x) is SparseTensor and type(x.grid.indices) is not np.ndarray:
+        return x
+    if not (isinstance(x, (tuple, list)) and len(x) == 2 and isinstance(x[1], (tuple, list))):
+        raise ValueError(f"{name} must be a vf.SparseTensor, got {type(x).__name__}")
+    return SparseTensor(x[0], as_grid(x[1], name))
+
+
+def _is_keras(x: SparseTensor) -> bool:
+    return isinstance(x.values, keras.KerasTensor)
+
+
+def _holds_indices(indices: tf.Tensor) -> bool:
+    return bool(indices.dtype == tf.int32 and indices.shape.rank == 2 and indices.shape[1] == 4)
+
+
+def _as_features(name: str, values: TensorLike) -> tf.Tensor:
+    if not isinstance(values, tf.Tensor):
+        is_list = isinstance(values, (list, tuple))
+        values = tf.convert_to_tensor(values, dtype_hint=tf.float32 if is_list else None)
+    if not (values.dtype in FEATURE_TYPES or values.dtype.is_integer or values.dtype.is_bool):
+        raise ValueError(f"{name} must be real numbers, got {values.dtype.name}")
+    return values
+
+
+def _as_values(values: TensorLike, grid: Grid) -> tf.Tensor:
+    if values is None:
+        return None
+    values = _as_features("values", values)
+    check_rows("values", values, grid)
+    return tf.expand_dims(values, 1) if values.shape.rank == 1 else values
+
+
+def point_rows(values: TensorLike, clouds: Clouds) -> tf.Tensor:
+    """Features in the form of `clouds`, or already flat, as one `[C]` row for each flat point."""
+    if isinstance(values, tf.RaggedTensor):
+        values = values.values
+        values = values.to_tensor() if isinstance(values, tf.RaggedTensor) else values
+    values, points = _as_features("values", values), clouds.rows.shape[:-1]
+    if not values.dtype.is_floating:
+        values = tf.cast(values, tf.float32)
+    given, rank = values.shape, values.shape.rank
+    if points.rank == 2 and rank and rank >= 2 and given[:2].is_compatible_with(points):
+        rest = [dimension(values, axis) for axis in range(2, rank)]
+        values = tf.reshape(values, [dimension(values, 0) * dimension(values, 1), *rest])
+    if not values.shape[:1].is_compatible_with([points.num_elements()]):
+        raise ValueError(f"values must have one row for each of {points} points, got shape {given}")
+    return tf.expand_dims(values, 1) if values.shape.rank == 1 else values
+
+
+def scattered(values: tf.Tensor, cells: tf.Tensor, shape: Sequence[Any]) -> tf.Tensor:
+    """Zeros of `shape` and the values' trailing dimensions, with each row at its cell."""
+    rest = [dimension(values, axis) for axis in range(1, values.shape.rank)]
+    sizes = [tf.cast(size, tf.int64) if tf.is_tensor(size) else size for size in (*shape, *rest)]
+    return tf.scatter_nd(tf.cast(cells, tf.int64), values, tf.convert_to_tensor(sizes, tf.int64))
+
+
+def combine(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> SparseTensor:
+    """An elementwise operation, of which at least one side is a SparseTensor."""
+    if not isinstance(right, SparseTensor):
+        values, grid = as_sparse(left)
+        return SparseTensor(operation(values, _as_operand(right, values)), grid)
+    if not isinstance(left, SparseTensor):
+        values, grid = as_sparse(right)
+        return SparseTensor(operation(_as_operand(left, values), values), grid)
+    (first, a), (second, b) = as_sparse(left), as_sparse(right)
+    if first.dtype != second.dtype or not _broadcasts(first.shape[1:], second.shape[1:]):
+        raise ValueError(f"the channels and types must match, got {left!r} and {right!r}")
+    if _known_equal(a.indices, b.indices):
+        with tf.control_dependencies(check_same_space(a, b)):
+            return on_grid(operation(first, second), a)
+    grid, *rows = united(a, b, keep_equal=True)
+    first, second = (
+        scattered(values, cells[:, None], [grid.num_voxels])
+        for values, cells in zip((first, second), rows, strict=True)
+    )
+    return on_grid(operation(first, second), grid)
+
+
+def _as_operand(other: Any, values: tf.Tensor) -> Any:
+    return other if tf.is_tensor(other) else tf.convert_to_tensor(other, values.dtype)
+
+
+def _broadcasts(a: tf.TensorShape, b: tf.TensorShape) -> bool:
+    if a.rank is None or b.rank is None:
+        return True
+    return a.rank == b.rank and all(len({x, y} - {1, None}) < 2 for x, y in zip(a, b, strict=True))
+
+
+def _known_equal(a: tf.Tensor, b: tf.Tensor) -> bool:
+    if a is b or not (is_eager(a) and is_eager(b)):
+        return a is b
+    return cached("equal", lambda: bool(raw_ops.voxelflow_same_voxels(a, b)), a, b)
+
+
+def concat(tensors: Sequence[SparseTensor]) -> SparseTensor:
+    """Joins the channels of sparse tensors that have the same rows, in the first one's frame.
+
+    >>> x = vf.SparseTensor([[1.0, 2.0]], [[0, 4, 5, 6]])
+    >>> vf.concat([x, -x]).values.numpy().tolist()
+    [[1.0, 2.0, -1.0, -2.0]]
+    """
+    if isinstance(tensors, SparseTensor) or len(tensors) == 0:
+        raise ValueError("tensors must be a list of one or more vf.SparseTensor")
+    parts = [as_sparse(x, "each of tensors") for x in tensors]
+    if _is_keras(parts[0]):
+        from voxelflow.layers.sparse_base import SparseOperator  # It builds on this module.
+
+        result: SparseTensor = SparseOperator.apply("concat", parts)
+        return result
+    grid, checks = parts[0].grid, []
+    for _, other in parts[1:]:
+        checks += check_same_space(grid, other)
+        checks += check_same_rows(grid, other, "concat needs the same indices in the same order")
+    with tf.control_dependencies(checks):
+        return on_grid(tf.concat([x.values for x in parts], axis=-1), grid)

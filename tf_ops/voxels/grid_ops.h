@@ -1,0 +1,19 @@
+// The kernels that make and query grids. voxels_op.cc documents them.
+#pragma once
+
+#include "tf_ops/core/op_call.h"
+#include "tf_ops/voxels/sorted_grid.h"
+
+namespace voxelflow {
+
+inline constexpr GridInputs kGrid = {"indices", "order", "N"};
+
+VF_DECLARE_KERNEL(SortVoxels);
+VF_DECLARE_KERNEL(DenseVoxels);
+VF_DECLARE_KERNEL(LookUpVoxels);
+VF_DECLARE_KERNEL(SameVoxels);
+VF_DECLARE_KERNEL(UniteVoxels);
+VF_DECLARE_KERNEL(CoarsenVoxels);
+VF_DECLARE_KERNEL(ResampleFrame);
+
+}  // namespace voxelflow
