@@ -10,7 +10,7 @@
 
 namespace {
 
-constexpr size_t kCapacity = size_t{2} << 30;
+constexpr size_t kCapacity = size_t{1} << 30;
 // Less than CUDA's own, so that a read just past the end meets the forbidden page.
 constexpr size_t kAlignment = 32;
 // As a float this is 3.4e38, and as an index it is far out of range.
@@ -31,6 +31,7 @@ struct Allocation {
 
 std::mutex device_mutex;
 std::map<void*, Allocation> allocations;
+size_t bytes_in_use = 0;
 
 size_t RoundUp(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
@@ -50,7 +51,8 @@ cudaError_t emulation::OnDevice(const std::function<void()>& work) {
 }
 
 cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t) {
-  if (bytes > kCapacity) return cudaErrorMemoryAllocation;
+  const std::lock_guard<std::mutex> lock(device_mutex);
+  if (bytes > kCapacity - bytes_in_use) return cudaErrorMemoryAllocation;
   const size_t page_bytes = RoundUp(bytes, kPage);
   void* mapped =
       mmap(nullptr, page_bytes + 2 * kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -60,7 +62,7 @@ cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t) {
   memset(pages, kGarbage, page_bytes);
   mprotect(pages, page_bytes, PROT_NONE);
   char* const data = pages + page_bytes - RoundUp(bytes, kAlignment);
-  const std::lock_guard<std::mutex> lock(device_mutex);
+  bytes_in_use += bytes;
   allocations[*memory = data] = {pages, data, page_bytes, bytes};
   return cudaSuccess;
 }
@@ -69,6 +71,7 @@ cudaError_t cudaFreeAsync(void* memory, cudaStream_t) {
   const std::lock_guard<std::mutex> lock(device_mutex);
   const Allocation block = allocations.at(memory);
   allocations.erase(memory);
+  bytes_in_use -= block.bytes;
   munmap(block.pages - kPage, block.page_bytes + 2 * kPage);
   return cudaSuccess;
 }

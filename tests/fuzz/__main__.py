@@ -49,7 +49,7 @@ def make_case(calls, op, seed, number):
 
 def work(options, calls, cases, position, results):
     if not options.sanitizer:
-        resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+        resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
     target = TARGETS[options.target](options.library)
     while position.value < len(cases):
         op, number = cases[position.value]

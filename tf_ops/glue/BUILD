@@ -28,7 +28,10 @@ voxelflow_library(
         "xla_op_kernel.cc",
         "xla_through_host.cc",
     ],
-    hdrs = ["xla.h"],
+    hdrs = [
+        "huge_pages.h",
+        "xla.h",
+    ],
     copts = [
         "-O1",
         "-Wno-sign-compare",

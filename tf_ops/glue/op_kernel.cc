@@ -31,12 +31,14 @@ class DeviceOpKernel final : public tf::OpKernel {
 
  private:
   void Run(tf::OpKernelContext& context) const {
-    TensorFlowAllocator allocator(context.get_allocator(tf::AllocatorAttributes()));
+    tf::Allocator* const device_memory = context.get_allocator(tf::AllocatorAttributes());
     if constexpr (std::is_same_v<Executor, CudaExecutor>) {
+      TensorFlowAllocator allocator(device_memory);
       CudaExecutor executor(
           allocator, context.op_device_context()->stream()->platform_specific_handle().stream);
       RunKernel(*op_, op_->cuda, executor, InvocationOf(context));
     } else {
+      HostAllocator allocator(device_memory);
       const auto* pool = context.device()->tensorflow_cpu_worker_threads();
       CpuExecutor executor(allocator, pool->num_threads, [pool](std::function<void()> task) {
         pool->workers->Schedule(std::move(task));

@@ -7,6 +7,7 @@
 #include "tensorflow/core/framework/allocator.h"
 #include "tensorflow/core/framework/node_def_util.h"
 #include "tf_ops/core/scratch.h"
+#include "tf_ops/glue/huge_pages.h"
 #include "tf_ops/glue/op.h"
 
 namespace voxelflow {
@@ -40,7 +41,7 @@ absl::Status AbslStatusOf(Body&& body) {
   return absl::Status(static_cast<absl::StatusCode>(status.code), status.message);
 }
 
-class TensorFlowAllocator final : public Allocator {
+class TensorFlowAllocator : public Allocator {
  public:
   explicit TensorFlowAllocator(tensorflow::Allocator* allocator) : allocator_(allocator) {}
 
@@ -51,6 +52,15 @@ class TensorFlowAllocator final : public Allocator {
 
  private:
   tensorflow::Allocator* allocator_;
+};
+
+class HostAllocator final : public TensorFlowAllocator {
+ public:
+  using TensorFlowAllocator::TensorFlowAllocator;
+
+  void* Allocate(size_t bytes) override {
+    return WithHugePages(TensorFlowAllocator::Allocate(bytes), bytes);
+  }
 };
 
 }  // namespace voxelflow

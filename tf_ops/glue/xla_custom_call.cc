@@ -67,7 +67,7 @@ ffi::Error Invoke(ffi::RemainingArgs arguments, ffi::RemainingRets results, std:
 
 ffi::Error CallOnHost(ffi::RemainingArgs arguments, ffi::RemainingRets results,
                       std::string_view name, std::string_view attributes, ffi::ThreadPool pool) {
-  TensorFlowAllocator allocator(tensorflow::cpu_allocator());
+  HostAllocator allocator(tensorflow::cpu_allocator());
   CpuExecutor executor(allocator, pool.num_threads(),
                        [&](std::function<void()> task) { pool.Schedule(std::move(task)); });
   return Invoke(arguments, results, name, attributes,
