@@ -1,0 +1,42 @@
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import voxelflow as vf
+from benchmarks import scenes
+from benchmarks.harness import Row, training
+
+
+def rows() -> Iterator[Row]:
+    grid = vf.Grid.from_points(scenes.scan(), 0.05)
+    for channels in (32, 96):
+        shape = 2, grid.num_voxels, channels
+        values, upstream = tf.unstack(np.random.default_rng(0).standard_normal(shape, np.float32))
+        ours = vf.layers.SparseBatchNormalization(activation="relu")
+        stock = keras.layers.BatchNormalization()
+
+        def fused(values: tf.Tensor, layer: Any = ours) -> tf.Tensor:
+            return layer(vf.SparseTensor(values, grid), training=True).values
+
+        def plain(values: tf.Tensor, layer: Any = stock) -> tf.Tensor:
+            return tf.nn.relu(layer(values, training=True))
+
+        name, inputs = f"Batch norm and ReLU, C={channels}", {"values": values.numpy()}
+        peers = ("normalization.pytorch",)
+        others = {"plain Keras": partial(tf.function(plain), values)}
+        yield Row(name, partial(fused, values), 1, peers, inputs, others)
+        others = {"plain Keras": tf.function(training(plain, values, upstream=upstream))}
+        step, inputs = (
+            training(fused, values, upstream=upstream),
+            {**inputs, "upstream": upstream.numpy()},
+        )
+        yield Row(f"{name}, training", step, 1, peers, inputs, others, agree=gradients_agree)
+
+
+def gradients_agree(ours: list[tf.Tensor], theirs: list[Any]) -> None:
+    """A value within rounding of 0 may fall on either side of the ReLU."""
+    assert np.mean(np.abs(ours[0] - theirs[0]) > 1e-4) < 1e-5

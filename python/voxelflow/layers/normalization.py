@@ -1,0 +1,154 @@
+"""Normalisation over the active voxels. The arguments and weights are those of Keras's layers."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from voxelflow.layers.base import serializable
+from voxelflow.layers.sparse_base import SparseLayer, sparse_output
+from voxelflow.ops.grid import check_same_space
+from voxelflow.ops.kernel_map import check_same_rows
+from voxelflow.ops.normalization import (
+    Moments,
+    batch_moments,
+    group_moments,
+    normalize,
+)
+from voxelflow.ops.segments import weight_dtype
+from voxelflow.ops.sparse_tensor import SparseTensor, as_sparse, on_grid
+
+__all__ = ["SparseBatchNormalization", "SparseGroupNormalization"]
+
+
+class _SparseNormalization(SparseLayer):
+    """It comes before the Keras layer among the bases, so that these methods win."""
+
+    def _set_up(self, activation: Any) -> None:
+        if self.axis not in (-1, 1):
+            raise ValueError(f"axis must be -1, the channels, got {self.axis}")
+        self.activation = keras.activations.get(activation)
+        self.supports_masking = False
+
+    def build(self, input_shape: Any) -> None:
+        shape = input_shape[0]
+        if not isinstance(shape, (tuple, list)) or len(shape) != 2 or shape[1] is None:
+            raise ValueError(
+                f"x must be a vf.SparseTensor with values [M,C] and C known, got {input_shape}"
+            )
+        super().build((None, shape[1]))
+        self.channels, self.input_spec = shape[1], None
+
+    def _read(self, weight: Any, default: float = 0) -> tf.Tensor:
+        dtype = weight_dtype(self.compute_dtype)
+        if weight is None:
+            return tf.constant(default, dtype, [self.channels])
+        return _as_type(tf.convert_to_tensor(weight.value), dtype)
+
+    def _cast(self, x: SparseTensor, name: str = "x") -> SparseTensor:
+        values, grid = as_sparse(x, name)
+        if not values.shape.is_compatible_with([None, self.channels]):
+            raise ValueError(f"{name} must have values [M,{self.channels}], got {values.shape}")
+        return on_grid(_as_type(values, self.compute_dtype), grid)
+
+    def _normalize(self, x: SparseTensor, moments: Moments, residual: Any) -> SparseTensor:
+        checks = []
+        if residual is not None:
+            residual, grid = self._cast(residual, "residual")
+            checks += check_same_space(x.grid, grid)
+            checks += check_same_rows(x.grid, grid, "residual must have the indices of x, in order")
+        weights = self._read(self.gamma, 1), self._read(self.beta)
+        relu = self.activation is keras.activations.relu
+        with tf.control_dependencies(checks):
+            values = normalize(x.values, moments, *weights, self.epsilon, residual, relu)
+        return on_grid(values if relu else self.activation(values), x.grid)
+
+    def compute_output_spec(self, x: Any, *_: Any, **__: Any) -> SparseTensor:
+        return sparse_output(self.channels, self.compute_dtype, as_sparse(x).spatial_shape)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "activation": keras.activations.serialize(self.activation)}
+
+
+def _as_type(tensor: tf.Tensor, dtype: Any) -> tf.Tensor:
+    return tensor if tensor.dtype == dtype else tf.cast(tensor, dtype)
+
+
+@serializable
+class SparseBatchNormalization(_SparseNormalization, keras.layers.BatchNormalization):
+    """`keras.layers.BatchNormalization` over all voxels of a batch.
+
+        layer(x, residual=r) = activation((x - mean) / sqrt(variance + epsilon) * gamma + beta + r)
+
+    That is one pass if the activation is ReLU or None. A batch without voxels leaves the moving
+    statistics as they are. With `synchronized=True` the moments cover all `tf.distribute`
+    replicas, however many rows each has.
+
+    >>> x = vf.SparseTensor([[1.0], [5.0]], [[0, 0, 0], [1, 0, 0]])
+    >>> layer = vf.layers.SparseBatchNormalization(epsilon=0, activation="relu")
+    >>> layer(x, training=True).values.numpy().tolist()
+    [[0.0], [1.0]]
+    """
+
+    def __init__(
+        self,
+        axis: int = -1,
+        momentum: float = 0.99,
+        epsilon: float = 1e-3,
+        *,
+        activation: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        if kwargs.get("renorm"):
+            raise ValueError("for renorm, use SparseMap(keras.layers.BatchNormalization(...))")
+        super().__init__(axis=axis, momentum=momentum, epsilon=epsilon, **kwargs)
+        self._set_up(activation)
+
+    def call(
+        self, x: SparseTensor, residual: SparseTensor | None = None, training: bool | None = None
+    ) -> SparseTensor:
+        x = self._cast(x)
+        moving = self._read(self.moving_mean), self._read(self.moving_variance)
+        if not (training and self.trainable):
+            return self._normalize(x, Moments(*moving), residual)
+        moments = batch_moments(x.values, self.synchronized)
+        rate = tf.cast(tf.sign(moments.counts), moments.mean.dtype) * (1 - self.momentum)
+        self.moving_mean.assign(moving[0] + rate * (moments.mean - moving[0]))
+        self.moving_variance.assign(moving[1] + rate * (moments.variance - moving[1]))
+        return self._normalize(x, moments, residual)
+
+    def folded(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """The `[C]` scale and shift that this layer applies in inference."""
+        deviation = tf.sqrt(self._read(self.moving_variance) + self.epsilon)
+        scale = self._read(self.gamma, 1) / deviation
+        return scale, self._read(self.beta) - self._read(self.moving_mean) * scale
+
+
+@serializable
+class SparseGroupNormalization(_SparseNormalization, keras.layers.GroupNormalization):
+    """`keras.layers.GroupNormalization` over the voxels of each sample, in any row order.
+
+    `groups=-1` is instance normalisation. `activation` and `residual` are as in
+    `SparseBatchNormalization`.
+
+    >>> x = vf.SparseTensor([[1.0, 3.0], [70.0, 50.0]], [[1, 0, 0, 0], [0, 0, 0, 0]])
+    >>> vf.layers.SparseGroupNormalization(1)(x).values.numpy().round().tolist()
+    [[-1.0, 1.0], [1.0, -1.0]]
+    """
+
+    def __init__(
+        self,
+        groups: int = 32,
+        axis: int = -1,
+        epsilon: float = 1e-3,
+        *,
+        activation: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(groups=groups, axis=axis, epsilon=epsilon, **kwargs)
+        self._set_up(activation)
+
+    def call(self, x: SparseTensor, residual: SparseTensor | None = None) -> SparseTensor:
+        x = self._cast(x)
+        moments = group_moments(x.values, x.indices[:, 0], x.batch_size, self.groups)
+        return self._normalize(x, moments, residual)
