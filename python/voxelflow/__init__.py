@@ -7,9 +7,21 @@ from voxelflow.ops.earth_movers import earth_movers_distance, earth_movers_match
 from voxelflow.ops.farthest_points import farthest_point_sample
 from voxelflow.ops.gather_points import gather_points, knn_interpolate
 from voxelflow.ops.grid import Grid
+from voxelflow.ops.hard_voxelize import hard_voxelize
 from voxelflow.ops.kernel_map import KernelMap
 from voxelflow.ops.neighbors import ball_query, knn
 from voxelflow.ops.nn_distance import chamfer_distance, nn_distance
+from voxelflow.ops.point_tensor import PointTensor
+from voxelflow.ops.point_voxel import point_to_voxel, voxel_to_point
+from voxelflow.ops.pooling import avg_pool, global_avg_pool, global_max_pool, max_pool, refine
+from voxelflow.ops.pooling_on_grids import (
+    avg_pool_batch,
+    avg_pool_single,
+    max_pool_batch,
+    max_pool_single,
+    refine_batch,
+    refine_single,
+)
 from voxelflow.ops.quantize import sparse_quantize
 from voxelflow.ops.sparse_tensor import SparseTensor, concat
 
@@ -18,7 +30,11 @@ __version__ = "0.1.0"
 __all__ = [
     "Grid",
     "KernelMap",
+    "PointTensor",
     "SparseTensor",
+    "avg_pool",
+    "avg_pool_batch",
+    "avg_pool_single",
     "ball_query",
     "chamfer_distance",
     "concat",
@@ -27,16 +43,27 @@ __all__ = [
     "earth_movers_matching",
     "farthest_point_sample",
     "gather_points",
+    "global_avg_pool",
+    "global_max_pool",
+    "hard_voxelize",
     "io",
     "knn",
     "knn_interpolate",
     "layers",
     "library_path",
     "losses",
+    "max_pool",
+    "max_pool_batch",
+    "max_pool_single",
     "metrics",
     "nn_distance",
     "plot",
+    "point_to_voxel",
+    "refine",
+    "refine_batch",
+    "refine_single",
     "sparse_quantize",
     "spdownsample",
     "synthetic",
+    "voxel_to_point",
 ]

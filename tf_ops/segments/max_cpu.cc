@@ -27,17 +27,25 @@ struct BlockMaximum {
     is_empty = range.size() == 0;
     // The first row wins until it is beaten, even where it holds -inf.
     const auto first = hn::Set(DU(), is_empty ? kNoRow : plan.Row(range.begin));
-    for (int i = 0; i < Block::kVectors; ++i) best[i] = hn::Neg(hn::Inf(D())), winners[i] = first;
+    // NaN is tracked apart from the maximum, which keeps each step's dependency short.
+    hn::Mask<D> met_nan[Block::kVectors];
+    for (int i = 0; i < Block::kVectors; ++i) {
+      best[i] = hn::Neg(hn::Inf(D())), winners[i] = first, met_nan[i] = hn::MaskFalse(D());
+    }
     ForEachRowOf(block, range, last, plan, values,
                  [&](int64_t, uint32_t index, const T* row) HWY_ATTR VF_ALWAYS_INLINE {
                    for (int i = 0; i < Block::kVectors; ++i) {
                      const auto value = block.Load(row, i);
-                     const auto stays = hn::Or(hn::Le(value, best[i]), hn::IsNaN(best[i]));
-                     best[i] = hn::IfThenElse(stays, best[i], value);
+                     const auto stays = hn::Or(hn::Le(value, best[i]), met_nan[i]);
                      winners[i] = hn::IfThenElse(hn::RebindMask(DU(), stays), winners[i],
                                                  hn::Set(DU(), index));
+                     best[i] = hn::Max(value, best[i]);
+                     met_nan[i] = hn::Or(met_nan[i], hn::IsNaN(value));
                    }
                  });
+    for (int i = 0; i < Block::kVectors; ++i) {
+      best[i] = hn::IfThenElse(met_nan[i], hn::Set(D(), kNan<hn::TFromD<D>>), best[i]);
+    }
   }
 
   hn::Vec<D> best[Block::kVectors];

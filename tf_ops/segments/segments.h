@@ -180,6 +180,12 @@ struct ChunkMaxima {
 VF_DECLARE_SEGMENT_PRIMITIVES(CpuExecutor);
 VF_DECLARE_SEGMENT_PRIMITIVES(CudaExecutor);
 
+// Validates the contents of a plan whose rows must be under `limit`. A table needs no splits.
+Plan ReadPlan(CpuExecutor& executor, const OpCall& call, const char* splits_name,
+              const char* rows_name, int64_t limit);
+Plan ReadPlan(CudaExecutor& executor, const OpCall& call, const char* splits_name,
+              const char* rows_name, int64_t limit);
+
 #define VF_FOR_EACH_FEATURE_TYPE(macro, Executor) \
   macro(Executor, float) macro(Executor, double) macro(Executor, BFloat16) macro(Executor, Float16)
 

@@ -1,12 +1,15 @@
 """Merges the rows that fall into one voxel."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import tensorflow as tf
 
 from voxelflow._clouds import TensorLike
+from voxelflow._frame import dimension
+from voxelflow.ops.quantize import Quantized
 from voxelflow.ops.segments import (
     SegmentPlan,
+    partition_plan,
     segment_max,
     segment_mean,
     segment_plan,
@@ -15,27 +18,26 @@ from voxelflow.ops.segments import (
 
 CoalesceMode: TypeAlias = Literal["sum", "average", "sample", "max"]
 
-_REDUCTIONS = {
-    "sum": segment_sum,
-    "average": segment_mean,
-    "sample": segment_sum,
-    "max": segment_max,
-}
-
 
 def check_coalesce_mode(mode: str) -> None:
-    if not isinstance(mode, str) or mode not in _REDUCTIONS:
+    if mode not in get_args(CoalesceMode):
         raise ValueError(f"coalesce_mode must be 'sum', 'average', 'sample' or 'max', got {mode!r}")
 
 
-def coalesce_plan(voxels: tf.Tensor, num_voxels: TensorLike, mode: str) -> SegmentPlan:
-    """The plan for `merge_rows`. Every mode but `"sample"` has the same one."""
-    check_coalesce_mode(mode)
-    return segment_plan(voxels, num_voxels, first_only=mode == "sample")
+def quantized_plan(found: Quantized) -> SegmentPlan:
+    """Groups the flat points by their voxels."""
+    voxels = tf.bitcast(tf.reshape(found.inverse, [-1]), tf.uint32)
+    return partition_plan(found.splits, found.members, voxels)
 
 
 def merge_rows(values: tf.Tensor, plan: SegmentPlan, mode: str) -> tf.Tensor:
-    return _REDUCTIONS[mode](values, plan)  # type: ignore[operator]
+    """`coalesce`, given the plan that groups the rows by voxel."""
+    if mode == "max":
+        return segment_max(values, plan)
+    if mode == "sample":
+        voxels, count = tf.reshape(plan.segments, [-1]), dimension(plan.splits, 0) - 1
+        plan = segment_plan(voxels, count, first_only=True)
+    return segment_mean(values, plan) if mode == "average" else segment_sum(values, plan)
 
 
 def coalesce(values: tf.Tensor, voxels: tf.Tensor, num_voxels: TensorLike, mode: str) -> tf.Tensor:
@@ -47,4 +49,5 @@ def coalesce(values: tf.Tensor, voxels: tf.Tensor, num_voxels: TensorLike, mode:
         num_voxels: A scalar.
         mode: `"sum"`, `"average"`, `"sample"` (the first row) or `"max"`.
     """
-    return merge_rows(values, coalesce_plan(voxels, num_voxels, mode), mode)
+    check_coalesce_mode(mode)
+    return merge_rows(values, segment_plan(voxels, num_voxels), mode)

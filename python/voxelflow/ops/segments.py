@@ -3,7 +3,6 @@
 Values are `[rows,...]` of any feature type. Everything here is differentiable to any order.
 """
 
-import functools
 import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from voxelflow._clouds import TensorLike
+from voxelflow._indices import already_sorted
 from voxelflow._library import raw_ops
 
 
@@ -21,11 +21,6 @@ class SegmentPlan(NamedTuple):
     rows: tf.Tensor
     row_splits: tf.Tensor
     segments: tf.Tensor
-
-
-@functools.cache
-def _eager_ascending() -> tf.Tensor:
-    return tf.zeros([0], tf.uint32)
 
 
 def segment_plan(
@@ -39,12 +34,17 @@ def segment_plan(
     A segment lists its rows in ascending order, or as the uint32 permutation `order` does.
     With `first_only` it keeps just the first.
     """
-    if order is None:
-        order = _eager_ascending() if tf.executing_eagerly() else tf.zeros([0], tf.uint32)
+    order = already_sorted() if order is None else order
     if tf.is_tensor(num_segments) and num_segments.dtype != tf.int64:
         num_segments = tf.cast(num_segments, tf.int64)
     plan = raw_ops.voxelflow_segment_plan(segment_ids, order, num_segments, first_only=first_only)
     return SegmentPlan(*plan)
+
+
+def partition_plan(splits: tf.Tensor, rows: tf.Tensor, segment_ids: tf.Tensor) -> SegmentPlan:
+    """The `segment_plan` of uint32 `segment_ids` whose rows an op has grouped already."""
+    no_splits = already_sorted()
+    return SegmentPlan(splits, rows, no_splits, tf.expand_dims(segment_ids, 1))
 
 
 def segment_sum(values: tf.Tensor, plan: SegmentPlan, window: Sequence[int] = ()) -> tf.Tensor:

@@ -1,0 +1,173 @@
+"""Features at continuous positions."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from voxelflow._clouds import CloudLike, Clouds, TensorLike
+from voxelflow._frame import dimension, samples_marker
+from voxelflow.ops.quantize import as_batched_points
+from voxelflow.ops.sparse_tensor import point_rows
+
+__all__ = ["PointTensor"]
+
+
+class Positions(NamedTuple):
+    points: tf.Tensor | tf.RaggedTensor
+    samples: tf.Tensor
+    """The batch size that `[P,4]` points were given with, as a marker."""
+
+
+class _Fields(NamedTuple):
+    values: tf.Tensor | tf.RaggedTensor
+    positions: Positions
+
+
+def _arithmetic(name: str, reflected: bool = False) -> Callable[[Any, Any], "PointTensor"]:
+    def method(self: "PointTensor", other: Any) -> "PointTensor":
+        checks = []
+        if isinstance(other, PointTensor):
+            checks, other = _check_same_points(self, other), other.values
+        with tf.control_dependencies(checks):
+            operands = (other, self.values) if reflected else (self.values, other)
+            return PointTensor(getattr(operator, name)(*operands), self.positions)
+
+    return method
+
+
+class PointTensor(_Fields):
+    """One row of features for each point of a cloud.
+
+    `+`, `-`, `*` and `/` act on the values. Two point tensors must have the same points.
+
+    Args:
+        values: `[...,C]` in the form of the cloud, or flat `[P,C]`; without `C` for one channel.
+            They are kept in the form of the cloud.
+        indices: The world positions: `[N,3]`, `[B,N,3]`, ragged `[B,None,3]`, or `[P,4]` with the
+            batch index first.
+        batch_size: For `[P,4]`, by default one more than the largest batch index.
+
+    >>> p = vf.PointTensor([1.0, 2.0], [[0.1, 0.2, 0.3], [1.5, 0.0, 0.0]])
+    >>> p + p
+    PointTensor(2 points, 1 channel, float32, batch_size=1)
+    """
+
+    # NumPy leaves `array * p` to us.
+    __array_ufunc__ = None
+
+    def __new__(
+        cls,
+        values: TensorLike,
+        indices: CloudLike = None,
+        *,
+        batch_size: Any = None,
+        positions: Positions | None = None,
+    ) -> "PointTensor":
+        indices = indices if positions is None else positions
+        # tf.nest and Keras come here with specs, shapes and gradients for fields.
+        if isinstance(indices, Positions):
+            return tuple.__new__(cls, (values, indices))
+        clouds = as_batched_points(indices)
+        known = clouds.static_batch_size
+        if isinstance(batch_size, int) and not _has_batch_column(clouds):
+            if known not in (None, batch_size):
+                raise ValueError(f"batch_size must be the cloud's own, {known}, got {batch_size}")
+        return at_points(point_rows(values, clouds), clouds, samples_marker(batch_size))
+
+    @property
+    def indices(self) -> tf.Tensor | tf.RaggedTensor:
+        """The positions, in the form that they came in."""
+        return self.positions.points
+
+    @property
+    def batch_size(self) -> Any:
+        """An int, or a scalar tensor where a graph does not know it."""
+        points, samples = self.positions
+        if len(samples.shape) == 2:
+            return dimension(samples, 0)
+        if isinstance(points, tf.RaggedTensor):
+            return points.nrows() if points.shape[0] is None else points.shape[0]
+        if len(points.shape) == 3:
+            return dimension(points, 0)
+        if points.shape[1] == 3:
+            return 1
+        size = tf.cast(tf.maximum(tf.reduce_max(points[:, 0]), 0), tf.int32) + 1
+        return int(size) if tf.executing_eagerly() else size
+
+    def with_values(self, values: TensorLike) -> "PointTensor":
+        """Other features at the same points."""
+        clouds = as_batched_points(self.indices)
+        return at_points(point_rows(values, clouds), clouds, self.positions.samples)
+
+    __add__ = _arithmetic("add")  # type: ignore[assignment]
+    __radd__ = _arithmetic("add", reflected=True)
+    __sub__ = _arithmetic("sub")
+    __rsub__ = _arithmetic("sub", reflected=True)
+    __mul__ = _arithmetic("mul")
+    __rmul__ = _arithmetic("mul", reflected=True)
+    __truediv__ = _arithmetic("truediv")
+    __rtruediv__ = _arithmetic("truediv", reflected=True)
+
+    def __neg__(self) -> "PointTensor":
+        return PointTensor(-self.values, self.positions)
+
+    def __repr__(self) -> str:
+        values, (points, _) = self
+        if not all(isinstance(field, (tf.Tensor, tf.RaggedTensor)) for field in (values, points)):
+            return f"PointTensor(values={values!r}, positions={self.positions!r})"
+        count = as_batched_points(points).rows.shape[:-1].num_elements()
+        batch = self.batch_size
+        texts = [count, *values.shape[len(points.shape) - 1 :], batch]
+        rows, *sizes, batch = (str(size) if isinstance(size, int) else "?" for size in texts)
+        channels = "x".join(sizes)
+        return (
+            f"PointTensor({rows} point{'s' * (rows != '1')}, {channels} "
+            f"channel{'s' * (channels != '1')}, {values.dtype.name}, batch_size={batch})"
+        )
+
+
+def _has_batch_column(clouds: Clouds) -> bool:
+    return bool(clouds.rows.shape[-1] == 4)
+
+
+def in_form_of(clouds: Clouds, rows: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
+    """One row for each flat point, in the form of the cloud."""
+    if clouds.rows.shape.rank != 3:
+        return clouds.like(rows)
+    batch, width = dimension(clouds.rows, 0), dimension(clouds.rows, 1)
+    rest = [dimension(rows, axis) for axis in range(1, rows.shape.rank)]
+    return tf.reshape(rows, [batch, width, *rest])
+
+
+def at_points(rows: tf.Tensor, clouds: Clouds, samples: tf.Tensor) -> PointTensor:
+    """A PointTensor of flat rows, without any check."""
+    points = clouds.rows if clouds.ragged is None else clouds.ragged
+    return PointTensor(in_form_of(clouds, rows), Positions(points, samples))
+
+
+def restored_points(points: Any) -> Any:
+    """Rebuilds a PointTensor from the plain tuples that it may have become; a cloud passes."""
+    if type(points) in (tuple, list) and len(points) == 2 and isinstance(points[1], (tuple, list)):
+        values, positions = points
+        if len(positions) == 2 and getattr(positions[1], "dtype", None) == "uint8":
+            return PointTensor(values, Positions(*positions))
+    return points
+
+
+def _check_same_points(a: PointTensor, b: PointTensor) -> list[Any]:
+    """Refuses point tensors whose rows are at different places. Gives a graph's asserts."""
+    if a.indices is b.indices:
+        return []
+    first, second = ([p.rows, p.layout[1]] for p in map(as_batched_points, (a.indices, b.indices)))
+    same = tf.constant(first[0].dtype == second[0].dtype)
+    for x, y in zip(first, second, strict=True) if first[0].dtype == second[0].dtype else ():
+        # Bits, so that a NaN equals itself.
+        x, y = tf.bitcast(x, tf.int32), tf.bitcast(y, tf.int32)
+        same &= tf.size(x) == tf.size(y)
+        same &= tf.reduce_all(tf.raw_ops.Equal(x=x, y=y, incompatible_shape_error=False))
+    message = "point tensors must have the same points to be combined"
+    if tf.executing_eagerly() and not same:
+        raise ValueError(f"{message}, got {a!r} and {b!r}")
+    return [tf.debugging.Assert(same, [message])]
