@@ -39,6 +39,11 @@ struct KernelMap {
 
   KernelMap Transposed() const { return {offsets, pairs, offset_splits, output, input}; }
 
+  VF_HOST_DEVICE bool HasBadSplit(int64_t offset) const {
+    return offset_splits[0] != 0 || offset_splits[offsets] != pairs ||
+           offset_splits[offset] > offset_splits[offset + 1];
+  }
+
   // The first pair of `offset` whose output has this rank or a higher one.
   VF_HOST_DEVICE int64_t FirstPairFrom(int64_t offset, int64_t output_rank) const {
     const int64_t begin = offset_splits[offset];
@@ -50,11 +55,14 @@ struct KernelMap {
 // Checks the five inputs above, and binds "K" and "P".
 void CheckKernelMap(ShapeCheck& shapes);
 
-// Validates their contents against the row counts of the two grids.
+// Validates their contents against the row counts of the two grids. The GPU is waited for once.
 KernelMap ReadKernelMap(CpuExecutor& executor, const OpCall& call, int64_t input_rows,
                         int64_t output_rows);
 KernelMap ReadKernelMap(CudaExecutor& executor, const OpCall& call, int64_t input_rows,
                         int64_t output_rows);
+
+// Whether a map passes ReadKernelMap's checks: quicker than they are, but silent on the cause.
+bool IsValid(CpuExecutor& executor, const KernelMap& map);
 
 }  // namespace voxelflow
 

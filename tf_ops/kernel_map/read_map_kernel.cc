@@ -4,50 +4,80 @@
 namespace voxelflow {
 namespace {
 
-KernelMapSide ReadSide(Executor& executor, const OpCall& call, const KernelMap map,
-                       const char* ranks_name, const char* order_name, int64_t rows) {
-  const uint32_t* ranks = call.input<uint32_t>(ranks_name);
-  const int64_t bad_pair = executor.FindFirst(map.pairs, [=] VF_HOST_DEVICE(int64_t pair) {
-    if (ranks[pair] >= rows) return true;
-    if (pair == 0 || ranks[pair] > ranks[pair - 1]) return false;
-    const auto reached = [&](int64_t offset) { return map.offset_splits[offset] >= pair; };
-    return map.offset_splits[FirstWhere(map.offsets, reached)] != pair;
-  });
-  Require(bad_pair == map.pairs, ranks_name, " must ascend within each offset and stay under the ",
-          rows, " rows, but pair ", bad_pair, " does not");
+KernelMapSide ReadSide(const OpCall& call, const char* ranks, const char* order, int64_t rows) {
+  const int64_t count = call.tensor(order).size();
+  Require(count == 0 || count == rows, order, " must be empty or have ", rows, " rows, got ",
+          count);
+  return {rows, call.input<uint32_t>(ranks), count == 0 ? nullptr : call.input<uint32_t>(order)};
+}
 
-  const int64_t count = call.tensor(order_name).size();
-  if (count == 0) return {rows, ranks, nullptr};
-  Require(count == rows, order_name, " must be empty or have ", rows, " rows, got ", count);
-  const uint32_t* order = call.input<uint32_t>(order_name);
-  const auto seen_memory = executor.Allocate<uint8_t>(rows);
-  uint8_t* const seen = seen_memory.get();
+// One side's checks, numbered: its pairs, then the rows that its order must hold.
+struct SideChecks {
+  KernelMap map;
+  KernelMapSide side;
+  uint8_t* seen;
+
+  VF_HOST_DEVICE int64_t ordered_rows() const { return side.order ? side.rows : 0; }
+  VF_HOST_DEVICE int64_t count() const { return map.pairs + ordered_rows(); }
+
+  VF_HOST_DEVICE bool Fails(int64_t i) const {
+    if (i >= map.pairs) return seen[i - map.pairs] == 0;
+    if (side.ranks[i] >= side.rows) return true;
+    if (i == 0 || side.ranks[i] > side.ranks[i - 1]) return false;
+    const auto reached = [&](int64_t offset) { return map.offset_splits[offset] >= i; };
+    return map.offset_splits[FirstWhere(map.offsets, reached)] != i;
+  }
+
+  void RequirePassed(int64_t failed, const char* name) const {
+    Require(failed >= map.pairs, name, "_ranks must ascend within each offset and stay under the ",
+            side.rows, " rows, but pair ", failed, " does not");
+    Require(failed >= count(), name, "_order must hold every row once, but lacks row ",
+            failed - map.pairs);
+  }
+};
+
+Scratch<uint8_t> MarkRows(Executor& executor, const KernelMapSide side) {
+  const int64_t rows = side.order ? side.rows : 0;
+  Scratch<uint8_t> memory = executor.Allocate<uint8_t>(rows);
+  uint8_t* const seen = memory.get();
   executor.ForEach(rows, [=] VF_HOST_DEVICE(int64_t row) { seen[row] = 0; });
   executor.ForEach(
       rows,
       [=] VF_HOST_DEVICE(int64_t rank) {
-        if (order[rank] < rows) seen[order[rank]] = 1;
+        if (side.order[rank] < rows) seen[side.order[rank]] = 1;
       },
       kRowLimit);
-  const int64_t missing =
-      executor.FindFirst(rows, [=] VF_HOST_DEVICE(int64_t row) { return seen[row] == 0; });
-  Require(missing == rows, order_name, " must hold every row once, but lacks row ", missing);
-  return {rows, ranks, order};
+  return memory;
+}
+
+// No check relies on another's having passed, so that one search covers them all.
+void Validate(Executor& executor, const KernelMap map) {
+  const auto seen_inputs = MarkRows(executor, map.input);
+  const auto seen_outputs = MarkRows(executor, map.output);
+  const SideChecks inputs = {map, map.input, seen_inputs.get()};
+  const SideChecks outputs = {map, map.output, seen_outputs.get()};
+  const int64_t failed = executor.FindFirst(
+      map.offsets + inputs.count() + outputs.count(), [=] VF_HOST_DEVICE(int64_t i) {
+        if (i < map.offsets) return map.HasBadSplit(i);
+        i -= map.offsets;
+        return i < inputs.count() ? inputs.Fails(i) : outputs.Fails(i - inputs.count());
+      });
+  Require(failed >= map.offsets, "offset_splits must rise from 0 to the ", map.pairs, " pairs");
+  inputs.RequirePassed(failed - map.offsets, "input");
+  outputs.RequirePassed(failed - map.offsets - inputs.count(), "output");
 }
 
 }  // namespace
 
 KernelMap ReadKernelMap(Executor& executor, const OpCall& call, int64_t input_rows,
                         int64_t output_rows) {
-  const int64_t offsets = call.size("K"), pairs = call.size("P");
-  const int64_t* splits = call.input<int64_t>("offset_splits");
-  const int64_t bad = executor.FindFirst(offsets, [=] VF_HOST_DEVICE(int64_t k) {
-    return splits[0] != 0 || splits[offsets] != pairs || splits[k] > splits[k + 1];
-  });
-  Require(bad == offsets, "offset_splits must rise from 0 to the ", pairs, " pairs");
-  KernelMap map = {offsets, pairs, splits, {}, {}};
-  map.input = ReadSide(executor, call, map, "input_ranks", "input_order", input_rows);
-  map.output = ReadSide(executor, call, map, "output_ranks", "output_order", output_rows);
+  const KernelMap map = {call.size("K"), call.size("P"), call.input<int64_t>("offset_splits"),
+                         ReadSide(call, "input_ranks", "input_order", input_rows),
+                         ReadSide(call, "output_ranks", "output_order", output_rows)};
+#ifndef VOXELFLOW_DEVICE_CUDA
+  if (IsValid(executor, map)) return map;
+#endif
+  Validate(executor, map);
   return map;
 }
 
