@@ -32,3 +32,17 @@ def surfaces(batch: int, count: int, seed: int = 0) -> np.ndarray:
     points = rng.normal(size=(batch, count, 3))
     points /= np.linalg.norm(points, axis=-1, keepdims=True)
     return (points + rng.normal(0, 0.01, points.shape)).astype(np.float32)
+
+
+def indoor_frame() -> np.ndarray:
+    """A depth camera's view of a table, as float32 `[N,3]`: every voxel has many neighbours."""
+    if path := data_file("formats/pcd_compressed_organized_nan_table.pcd"):
+        points = vf.io.read_points(path).positions
+        return points[np.isfinite(points).all(axis=1)].astype(np.float32)
+    return vf.synthetic.surface(400_000) / 2
+
+
+def voxels(points: np.ndarray, voxel_size: float) -> np.ndarray:
+    """Sorted int32 `[M,4]` indices, moved to start at 0, since spconv takes no negative ones."""
+    indices = vf.Grid.from_points(points, voxel_size).indices.numpy()
+    return indices - indices.min(axis=0)

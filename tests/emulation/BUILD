@@ -12,6 +12,7 @@ voxelflow_library(
     # The fortified longjmp refuses to change stacks.
     copts = ["-U_FORTIFY_SOURCE"],
     includes = ["include"],
+    deps = ["//tf_ops/core"],
 )
 
 # The op library, with every CPU kernel replaced by the emulated CUDA kernel.

@@ -1,0 +1,119 @@
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+import voxelflow as vf
+from benchmarks import scenes
+from benchmarks.harness import Row, Work, close
+
+PEERS = ("convolution.spconv", "convolution.pytorch")
+# The required ratios to the peers, and to tf.matmul.
+TARGETS, MATMUL_TARGET = {16: 4, 32: 3.5, 64: 2.5}, 0.85
+MATMUL_SIDE = 1024
+RNG = np.random.default_rng(0)
+
+
+def operands(rows: int, inputs: int, outputs: int, groups: int = 1) -> dict[str, np.ndarray]:
+    shapes = {"values": (rows, inputs), "kernel": (3, 3, 3, inputs // groups, outputs)}
+    return {name: RNG.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+
+
+def work(
+    function: Callable[..., tf.Tensor], arrays: Any, train: bool, dtype: Any = "float32"
+) -> Work:
+    """The output, or the gradients of half its squared norm."""
+    inputs = [tf.cast(arrays["values"], dtype), tf.constant(arrays["kernel"])]
+
+    def step() -> Any:
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            output = function(*inputs)
+        return tape.gradient(output, inputs, output)
+
+    return step if train else partial(function, *inputs)
+
+
+def submanifold(grid: vf.Grid, values: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    return vf.submanifold_conv3d(vf.SparseTensor(values, grid), kernel).values
+
+
+def plain_submanifold(pairs: list[tf.Tensor], values: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    weights = tf.unstack(tf.reshape(kernel, [-1, *kernel.shape[3:]]))
+    rows = tf.concat(pairs, axis=1)
+    gathered = tf.split(tf.gather(values, rows[0]), [both.shape[1] for both in pairs])
+    products = tf.concat(list(map(tf.matmul, gathered, weights)), axis=0)
+    return tf.math.unsorted_segment_sum(products, rows[1], values.shape[0])
+
+
+def matmul_of(multiplications: int) -> Work:
+    """As much arithmetic, in a shape where tf.matmul is at its fastest."""
+    left = tf.random.normal([round(multiplications / MATMUL_SIDE**2), MATMUL_SIDE])
+    return partial(tf.matmul, left, tf.random.normal([MATMUL_SIDE, MATMUL_SIDE]))
+
+
+def agree(ours: Any, theirs: Any, tolerance: float = 1e-4) -> None:
+    dense = [tf.convert_to_tensor(x) for x in tf.nest.flatten(theirs)]
+    close([tf.cast(x, tf.float32) for x in tf.nest.flatten(ours)], dense, tolerance)
+
+
+def submanifold_rows(scene: str, grid: vf.Grid, widths: Any, has_targets: bool) -> Iterator[Row]:
+    kernel_map, ours = grid.kernel_map(3), partial(submanifold, grid)
+    pairs = np.split(np.stack(kernel_map.pairs()[1:]), kernel_map.offset_splits[1:-1], axis=1)
+    plain = tf.function(partial(plain_submanifold, list(map(tf.constant, pairs))))
+    for width in widths:
+        arrays = operands(grid.num_voxels, width, width)
+        for train in (False, True):
+            name = f"Submanifold, {scene}, C={width}" + ", training" * train
+            inputs = {**arrays, "indices": grid.indices.numpy(), "pairs": pairs}
+            inputs |= {"stride": 1, "train": train}
+            run, target = work(ours, arrays, train), TARGETS.get(width) if has_targets else None
+            others = {"plain TensorFlow": work(plain, arrays, train)} if width <= 64 else {}
+            yield Row(name, run, target, PEERS, inputs, others, agree=agree)
+            if has_targets and width >= 128:
+                count = kernel_map.source_ranks.shape[0] * width**2 * (3 if train else 1)
+                ceiling = {"tf.matmul": matmul_of(count)}
+                yield Row(f"{name}, arithmetic", run, MATMUL_TARGET, ceilings=ceiling)
+            if has_targets and width in (16, 64, 256):
+                short = work(ours, arrays, train, tf.bfloat16)
+                yield Row(f"{name}, bfloat16", short, ceilings={"float32": run})
+
+
+def strided_rows(scene: str, grid: vf.Grid, target: float | None) -> Iterator[Row]:
+    arrays, extent = operands(grid.num_voxels, 32, 64), np.max(grid.indices, axis=0)[1:] + 2
+    indices = grid.indices.numpy()
+
+    def ours(values: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        x = vf.SparseTensor(values, indices, spatial_shape=extent)
+        return vf.sparse_conv3d(x, kernel, stride=2).values
+
+    def same_columns(mine: Any, theirs: Any) -> None:
+        """spconv has a row order of its own."""
+        close(np.sort(mine, axis=0), np.sort(theirs, axis=0))
+
+    for train in (False, True):
+        name = f"Strided k3 s2, 32 to 64, map included, {scene}" + ", training" * train
+        inputs = {**arrays, "indices": indices, "stride": 2, "train": train}
+        check = agree if train else same_columns
+        yield Row(name, work(ours, arrays, train), target, PEERS[:1], inputs, agree=check)
+
+
+def rows() -> Iterator[Row]:
+    scan, indoor = scenes.voxels(scenes.scan(), 0.05), scenes.voxels(scenes.indoor_frame(), 0.005)
+    grid = vf.Grid.from_indices(scan)
+    yield from submanifold_rows("scan", grid, (4, 16, 32, 48, 64, 96, 128, 256), has_targets=True)
+    yield from strided_rows("scan", grid, 4)
+    for scene, indices in (("indoor", indoor), ("shuffled scan", RNG.permutation(scan))):
+        other = vf.Grid.from_indices(indices)
+        yield from submanifold_rows(scene, other, (16, 64), has_targets=False)
+        yield from strided_rows(scene, other, None)
+
+    for train in (False, True):
+        depthwise, full = (
+            work(partial(submanifold, grid), operands(len(scan), 64, 64, groups), train)
+            for groups in (64, 1)
+        )
+        name = "Depthwise, scan, C=64" + ", training" * train
+        yield Row(name, depthwise, ceilings={"all channels mixed": full})
