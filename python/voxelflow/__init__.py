@@ -2,6 +2,8 @@
 
 from voxelflow import data, io, layers, losses, metrics, plot, synthetic
 from voxelflow._library import library_path
+from voxelflow.ops.convert_kernel import convert_kernel
+from voxelflow.ops.convolution import sparse_conv3d, sparse_conv3d_transpose, submanifold_conv3d
 from voxelflow.ops.downsample import spdownsample
 from voxelflow.ops.earth_movers import earth_movers_distance, earth_movers_matching
 from voxelflow.ops.farthest_points import farthest_point_sample
@@ -38,6 +40,7 @@ __all__ = [
     "ball_query",
     "chamfer_distance",
     "concat",
+    "convert_kernel",
     "data",
     "earth_movers_distance",
     "earth_movers_matching",
@@ -62,8 +65,11 @@ __all__ = [
     "refine",
     "refine_batch",
     "refine_single",
+    "sparse_conv3d",
+    "sparse_conv3d_transpose",
     "sparse_quantize",
     "spdownsample",
+    "submanifold_conv3d",
     "synthetic",
     "voxel_to_point",
 ]

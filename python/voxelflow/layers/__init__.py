@@ -1,5 +1,6 @@
 """Keras layers."""
 
+from voxelflow.layers.convolution import SparseConv3D, SparseConv3DTranspose, SubmanifoldConv3D
 from voxelflow.layers.nn_distance import NnDistance
 from voxelflow.layers.normalization import SparseBatchNormalization, SparseGroupNormalization
 from voxelflow.layers.pointnet import FeaturePropagation, SetAbstraction
@@ -24,6 +25,8 @@ __all__ = [
     "SparseAveragePooling3D",
     "SparseBatchNormalization",
     "SparseConcatenate",
+    "SparseConv3D",
+    "SparseConv3DTranspose",
     "SparseGlobalAveragePooling3D",
     "SparseGlobalMaxPooling3D",
     "SparseGroupNormalization",
@@ -31,6 +34,7 @@ __all__ = [
     "SparseMap",
     "SparseMaxPooling3D",
     "SparseUpSampling3D",
+    "SubmanifoldConv3D",
     "ToBev",
     "ToDense",
     "Voxelize",
