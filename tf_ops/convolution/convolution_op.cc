@@ -38,7 +38,11 @@ void CheckBias(ShapeCheck& shapes, const char* channels) {
 
 void CheckEpilogue(ShapeCheck& shapes, const char* rows, const char* channels) {
   CheckBias(shapes, channels);
-  if (shapes.input("residual") != Shape{0}) shapes.Input("residual", {rows, channels});
+  if (const PartialShape& residual = shapes.input("residual"); residual && residual->size() == 1) {
+    shapes.Input("residual", {int64_t{0}});
+  } else {
+    shapes.Input("residual", {rows, channels});
+  }
 }
 
 void ConvShapes(ShapeCheck& shapes) {

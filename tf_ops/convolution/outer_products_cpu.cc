@@ -271,8 +271,8 @@ void SumPieces(CpuExecutor& executor, const KernelGradient<T>& gradient) {
   CpuExecutor threads = ThreadsFor(executor, gradient.map, size);
   const int64_t count = pieces.all.size();
   const int64_t grain = std::clamp<int64_t>(count / (16 * threads.num_threads()), 1, 16);
-  const Workspace<W> space(depthwise ? Channels{1, 0, size} : channels);
-  const int64_t room = CeilDiv(space.size(), kCacheLine) * kCacheLine;
+  const Workspace<W> space(channels);
+  const int64_t room = CeilDiv(depthwise ? size : space.size(), kCacheLine) * kCacheLine;
   const auto memory = executor.Allocate<Sum>(Smaller<int64_t>(threads.num_threads(), count) * room);
   threads.ParallelFor(CeilDiv(count, grain), [&](int64_t task, int worker) HWY_ATTR {
     Sum* const own = memory.get() + worker * room;

@@ -5,7 +5,7 @@
 namespace voxelflow {
 namespace {
 
-constexpr int64_t kTileBytes = 256 << 10, kMaxTileRows = 2048, kMinTileRows = 64;
+constexpr int64_t kTileBytes = 256 << 10, kMaxTileRows = 4096, kMinTileRows = 64;
 
 int64_t TileRows(int64_t rows, int64_t row_bytes, int64_t tasks_a_tile, int64_t threads) {
   const int64_t largest = std::clamp(kTileBytes / row_bytes, kMinTileRows, kMaxTileRows);
