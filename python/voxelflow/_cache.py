@@ -22,10 +22,17 @@ def cached(what: Hashable, build: Callable[[], T], *tensors: tf.Tensor) -> T:
     `build` may use no tensor from outside but `tensors` and what follows from them, and its result
     must not hold them. If all of them are eager it runs eagerly, even while a function is traced.
     """
+    identities = tuple(map(id, tensors))
+    found: T
+    try:
+        # An eager hit is what every layer of a network pays for.
+        found = vars(tensors[0])[_TABLE][what, identities, None][0]
+        return found
+    except KeyError:
+        pass
     symbolic = [tensor for tensor in tensors if tf.is_symbolic_tensor(tensor)]
     owner = (symbolic or tensors)[0]
     table = vars(owner).setdefault(_TABLE, {})
-    identities = tuple(map(id, tensors))
     graph = tf.compat.v1.get_default_graph() if symbolic else None
 
     # The body of a loop or a branch may use what the graphs around it built, but not the reverse.
@@ -43,7 +50,7 @@ def cached(what: Hashable, build: Callable[[], T], *tensors: tf.Tensor) -> T:
         watchers = [weakref.ref(tensor, forget) for tensor in tensors if tensor is not owner]
         # Threads that built at once all go on with the first result.
         entry = table.setdefault(key, (result, watchers))
-    found: T = entry[0]
+    found = entry[0]
     return found
 
 

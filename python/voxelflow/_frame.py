@@ -21,9 +21,13 @@ FRAME_SIZE = 9
 """A frame is int64: the float64 bits of the voxel size and of the origin, then the stride."""
 
 
+def are_ints(sizes: Sequence[Any]) -> bool:
+    return set(map(type, sizes)) <= {int}
+
+
 def marker(*sizes: Any) -> tf.Tensor:
     """An empty tensor of this shape."""
-    if any(map(tf.is_tensor, sizes)):
+    if not are_ints(sizes):
         return _marker(tf.stack([tf.cast(size, tf.int64) for size in sizes]))
     return _eager_marker(sizes) if tf.executing_eagerly() else _marker(tf.constant(sizes, tf.int64))
 
@@ -40,7 +44,7 @@ def _eager_marker(sizes: tuple[int, ...]) -> tf.Tensor:
 def dimension(tensor: tf.Tensor, axis: int) -> Any:
     """An int, or a scalar tensor where a graph does not know it. None for a Keras tensor."""
     size = tensor.shape[axis]
-    return tf.shape(tensor)[axis] if size is None and tf.is_tensor(tensor) else size
+    return tf.shape(tensor)[axis] if size is None and isinstance(tensor, tf.Tensor) else size
 
 
 def samples_marker(batch_size: Any) -> tf.Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from voxelflow._cache import cached
+from voxelflow._cache import cached, is_eager
 from voxelflow._clouds import TensorLike
 from voxelflow._frame import marker
 from voxelflow._library import raw_ops
@@ -14,12 +14,15 @@ from voxelflow._library import raw_ops
 
 @functools.cache
 def _eager_sorted() -> tf.Tensor:
+    with tf.init_scope():
+        return tf.zeros([0], tf.uint32)
+
+
+def already_sorted(indices: tf.Tensor | None = None) -> tf.Tensor:
+    """The order of rows that are sorted. That of eager `indices` is eager, as the cache needs."""
+    if tf.executing_eagerly() or is_eager(indices):
+        return _eager_sorted()
     return tf.zeros([0], tf.uint32)
-
-
-def already_sorted() -> tf.Tensor:
-    """The order of rows that are sorted."""
-    return _eager_sorted() if tf.executing_eagerly() else tf.zeros([0], tf.uint32)
 
 
 def as_indices(name: str, indices: TensorLike, any_rank: bool = False) -> tf.Tensor:
@@ -68,7 +71,7 @@ def checked_rows(indices: TensorLike, samples: tf.Tensor, bounds: tf.Tensor) -> 
         rows, order, counted = raw_ops.voxelflow_sort_voxels(given, samples, bounds)
         if not tf.executing_eagerly():
             # A function always runs its asserts, so it checks indices that it only passes on.
-            tf.debugging.Assert(tf.size(order) >= 0, [])
+            tf.debugging.Assert(tf.size(order) >= 0, ["indices"])
         return None if is_kept else rows, order, counted
 
     sizes = tuple(samples.shape), tuple(bounds.shape)
@@ -76,6 +79,7 @@ def checked_rows(indices: TensorLike, samples: tf.Tensor, bounds: tf.Tensor) -> 
         rows, order, counted = cached(("checked", sizes), build, given)
     else:
         rows, order, counted = build()
+        given = tf.identity(given) if is_eager(given) else given
     return given if is_kept else rows, order, counted if samples.shape.rank == 1 else samples
 
 

@@ -73,7 +73,8 @@ class Window(NamedTuple):
     @property
     def tiles(self) -> bool:
         """Whether the output of each input `c` is `floor(c / stride)`, and no other."""
-        return self.span == self.kernel_size == self.stride and self.padding == ZEROS
+        is_box = self.dilation == ONES or self.span == self.kernel_size
+        return is_box and self.kernel_size == self.stride and self.padding == ZEROS
 
     def output_extent(self, extent: Extent | None) -> Extent | None:
         """That of a dense convolution."""
@@ -95,7 +96,8 @@ class Window(NamedTuple):
             for size, *axis in zip(extent, self.span, self.stride, self.padding, strict=True)
         ]
         return tuple(
-            tf.maximum(size, 0) if tf.is_tensor(size) else size and max(size, 0) for size in sizes
+            tf.maximum(size, 0) if isinstance(size, tf.Tensor) else size and max(size, 0)
+            for size in sizes
         )
 
 

@@ -11,7 +11,7 @@ from voxelflow.layers.pooling import (
     SparseMaxPooling3D,
     SparseUpSampling3D,
 )
-from voxelflow.layers.sparse_base import SparseInput
+from voxelflow.layers.sparse_base import KernelMapInput, SparseInput
 from voxelflow.layers.sparse_dense import ToBev, ToDense
 from voxelflow.layers.sparse_values import SparseAdd, SparseConcatenate, SparseMap
 from voxelflow.layers.voxelize import Devoxelize, Voxelize
@@ -19,6 +19,7 @@ from voxelflow.layers.voxelize import Devoxelize, Voxelize
 __all__ = [
     "Devoxelize",
     "FeaturePropagation",
+    "KernelMapInput",
     "NnDistance",
     "SetAbstraction",
     "SparseAdd",

@@ -1,19 +1,20 @@
 """How sparse types pass through Keras."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from voxelflow._window import Extent, TripleLike
 from voxelflow.layers.base import Layer, serializable
-from voxelflow.ops.grid import Grid, is_real
+from voxelflow.ops.grid import Grid, as_grid, holds_grid
 from voxelflow.ops.kernel_map import KernelMap
-from voxelflow.ops.sparse_tensor import SparseTensor, combine, concat, on_grid
+from voxelflow.ops.sparse_tensor import SparseTensor, as_sparse, combine, concat, on_grid
 
-__all__ = ["SparseInput"]
+__all__ = ["KernelMapInput", "SparseInput"]
 
 
 def SparseInput(
@@ -22,19 +23,56 @@ def SparseInput(
     dtype: str = "float32",
     name: str | None = None,
 ) -> SparseTensor:
-    """`keras.Input` for a `SparseTensor`. A Sequential model needs none.
+    """`keras.Input` for a `SparseTensor`.
 
     >>> x = vf.layers.SparseInput(4, spatial_shape=(8, 8, 2))
     >>> keras.Model(x, vf.layers.ToDense()(x)).output.shape
     (None, 8, 8, 2, 4)
     """
-    name = name or f"sparse_input_{keras.backend.get_uid('sparse_input')}"
-    spec = SparseTensor.spec(channels, spatial_shape, dtype)
-    values, *grid = (
-        keras.Input(batch_shape=tuple(leaf.shape), dtype=leaf.dtype.name, name=f"{name}_{field}")
-        for field, leaf in zip(("values", *Grid._fields), tf.nest.flatten(spec), strict=True)
-    )
-    return on_grid(values, Grid(*grid))
+    return SparseInputLayer(channels, spatial_shape, dtype, name).output
+
+
+@serializable
+class SparseInputLayer(keras.layers.InputLayer):
+    """Stands for all of a SparseTensor's inputs in a Sequential model, which takes only one."""
+
+    def __init__(
+        self, channels: int, spatial_shape: TripleLike | None, dtype: str, name: str | None
+    ) -> None:
+        spec = SparseTensor.spec(channels, spatial_shape, dtype)
+        dtype = spec.values.dtype.name
+        super().__init__(batch_shape=(None, channels), dtype=dtype, name=name)
+        self._config = {"channels": channels, "spatial_shape": spec.spatial_shape, "dtype": dtype}
+        x = _inputs(spec, self.name)
+        # This is where Sequential looks for the layer of a `keras.Input`.
+        vars(x)["_keras_history"] = (self,)
+        # A layer would turn a tuple among its attributes into a tracked copy.
+        self._get_output: Callable[[], SparseTensor] = lambda: x
+
+    @property
+    def output(self) -> SparseTensor:
+        return self._get_output()
+
+    def get_config(self) -> dict[str, Any]:
+        return {**self._config, "name": self.name}
+
+
+def KernelMapInput(*args: Any, name: str | None = None, **kwargs: Any) -> KernelMap:
+    """`keras.Input` for a map that is built ahead. It takes the arguments of `KernelMap.spec`.
+
+    >>> vf.layers.KernelMapInput(3, stride=2)
+    KernelMap(? pairs from ? to ? voxels, kernel_size=3, stride=2, padding=1, dilation=1)
+    """
+    name = name or f"kernel_map_input_{keras.backend.get_uid('kernel_map_input')}"
+    kernel_map: KernelMap = _inputs(KernelMap.spec(*args, **kwargs), name)
+    return kernel_map
+
+
+def _inputs(spec: Any, name: str) -> Any:
+    if isinstance(spec, tf.TensorSpec):
+        return keras.Input(batch_shape=tuple(spec.shape), dtype=spec.dtype.name, name=name)
+    parts = zip(spec._fields, spec, strict=True)
+    return spec._make(_inputs(part, f"{name}_{field}") for field, part in parts)
 
 
 def grid_output(spatial_shape: Extent | None) -> Grid:
@@ -50,24 +88,26 @@ def sparse_output(channels: Any, dtype: str, spatial_shape: Extent | None) -> Sp
 
 
 def restored(structure: Any) -> Any:
-    """Rebuilds the sparse types in a nest. Keras stores them as plain tuples."""
-    if isinstance(structure, (SparseTensor, Grid, KernelMap)):
-        return structure
+    """Rebuilds the sparse types in a nest, which Keras stores as plain tuples or lists."""
+    kind = type(structure)
+    if kind is SparseTensor:
+        return as_sparse(structure)
+    if kind is np.ndarray:
+        return tf.convert_to_tensor(structure)
     if isinstance(structure, dict):
         return {key: restored(item) for key, item in structure.items()}
     if not isinstance(structure, (tuple, list)):
         return structure
+    if kind is Grid or holds_grid(structure):
+        return as_grid(structure)
     items = [restored(item) for item in structure]
-    kinds = [type(item) if isinstance(item, tuple) else None for item in items]
-    if kinds == [None] * len(Grid._fields) and is_real(Grid(*items)):
-        return Grid(*items)
-    # A user's own [values, grid] list is two inputs.
-    if kinds == [None, Grid] and isinstance(structure, tuple):
+    kinds = [type(item) if isinstance(item, (tuple, list)) else None for item in items]
+    if kinds == [None, Grid]:
         return on_grid(*items)
     if kinds == [None, None, None, Grid, Grid, None]:
         return KernelMap(*items)
-    if hasattr(structure, "_fields"):
-        return structure
+    if hasattr(kind, "_fields"):
+        return kind(*items)
     return tuple(items) if isinstance(structure, tuple) else items
 
 
@@ -82,7 +122,11 @@ class SparseLayer(Layer):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.supports_jit = False
+        # `restored` converts arrays. Keras's own two walks over the leaves cost more than a small op.
+        self._convert_input_args = False
+        self._allow_non_tensor_positional_args = True
 
+    @tf.autograph.experimental.do_not_convert
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return super().__call__(*map(restored, args), **restored(kwargs))
 

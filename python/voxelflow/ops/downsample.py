@@ -12,6 +12,7 @@ from voxelflow._window import DownsampleMode, TripleLike, as_ints, as_triple, ch
 __all__ = ["spdownsample"]
 
 
+@tf.autograph.experimental.do_not_convert
 def spdownsample(
     coords: TensorLike,
     stride: TripleLike = 2,

@@ -10,6 +10,7 @@ from voxelflow._cache import cached, is_eager
 from voxelflow._clouds import CloudLike, TensorLike
 from voxelflow._frame import (
     FRAME_SIZE,
+    are_ints,
     as_extent,
     bounds_marker,
     dimension,
@@ -21,7 +22,7 @@ from voxelflow._frame import (
 )
 from voxelflow._indices import already_sorted, as_indices, as_mask, checked_rows, sorted_order
 from voxelflow._library import raw_ops
-from voxelflow._window import ONES, Extent, TripleLike, Window, as_triple
+from voxelflow._window import ONES, Extent, TripleLike, Window, as_triple, convolution_window
 from voxelflow.ops.quantize import Quantized, quantize_points
 
 if TYPE_CHECKING:
@@ -101,7 +102,8 @@ class Grid(NamedTuple):
 
     @classmethod
     def from_quantized(cls, points: Quantized) -> "Grid":
-        return cls(points.indices, already_sorted(), points.frame, points.samples, points.bounds)
+        order = already_sorted(points.indices)
+        return cls(points.indices, order, points.frame, points.samples, points.bounds)
 
     @classmethod
     def from_dense(
@@ -236,7 +238,7 @@ class Grid(NamedTuple):
         """
         from voxelflow.ops.kernel_map import grid_map  # It builds on this module.
 
-        return grid_map(self, kernel_size, stride, padding, dilation, target)
+        return grid_map(self, convolution_window(kernel_size, stride, padding, dilation), target)
 
     def __repr__(self) -> str:
         if not is_real(self):
@@ -251,6 +253,12 @@ def is_real(grid: Grid) -> bool:
     if any(shape is None or getattr(shape, "rank", 0) is None for shape in shapes):
         return False
     return [len(shape or ()) for shape in shapes] in ([2, 1, 1, 2, 1], [2, 1, 1, 2, 4])
+
+
+def holds_grid(items: Any) -> bool:
+    """Whether this is a Grid's fields as a plain tuple or list, which is how Keras stores them."""
+    is_five = isinstance(items, (tuple, list)) and len(items) == len(Grid._fields)
+    return is_five and is_real(Grid(*items))
 
 
 def describe(grid: Grid, *more: str) -> str:
@@ -314,7 +322,7 @@ def resampled(
     """Sorted `indices` as a grid on the other side of `window`."""
     bounds = grid.bounds if extent is None else bounds_marker(extent)
     frame = resampled_frame(grid.frame, window, transposed)
-    return Grid(indices, already_sorted(), frame, grid.samples, bounds)
+    return Grid(indices, already_sorted(indices), frame, grid.samples, bounds)
 
 
 def reached(
@@ -324,7 +332,7 @@ def reached(
     shape = grid.spatial_shape
     extent = window.transposed_extent(shape) if transposed else window.output_extent(shape)
     reach = Window(window.stride, window.stride) if downsample_mode == "minkowski" else window
-    is_static = not any(map(tf.is_tensor, extent or ()))
+    is_static = extent is None or are_ints(extent)
 
     def build() -> tf.Tensor:
         return raw_ops.voxelflow_window_sites(
@@ -361,7 +369,7 @@ def check_same_space(a: Grid, b: Grid) -> list[Any]:
     checks = []
     if a.samples is not b.samples:
         sizes = a.batch_size, b.batch_size
-        if any(map(tf.is_tensor, sizes)):
+        if not are_ints(sizes):
             checks.append(tf.debugging.assert_equal(*sizes, "the batch sizes must be equal"))
         elif sizes[0] != sizes[1]:
             raise ValueError(f"the batch sizes must be equal, got {sizes[0]} and {sizes[1]}")

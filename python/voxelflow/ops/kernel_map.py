@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from voxelflow._cache import cached
-from voxelflow._frame import marker
+from voxelflow._frame import marker, resampled_frame
 from voxelflow._library import raw_ops
-from voxelflow._window import ONES, TripleLike, Window, convolution_window
+from voxelflow._window import Extent, TripleLike, Window, convolution_window
 from voxelflow.ops.grid import Grid, GridLike, as_grid, reached
 
 __all__ = ["KernelMap"]
+
+# Where a map's targets come from: the caller, the source's own rows, or the window's reach.
+_GIVEN, _OWN, _REACHED = range(3)
 
 
 class KernelMap(NamedTuple):
@@ -32,7 +35,7 @@ class KernelMap(NamedTuple):
     source: Grid
     target: Grid
     geometry: tf.Tensor
-    """Empty. Its shape encodes `window` and `is_transposed`."""
+    """Empty. Its shape encodes `window`, `is_transposed` and where the targets come from."""
 
     @classmethod
     def spec(
@@ -42,28 +45,34 @@ class KernelMap(NamedTuple):
         padding: TripleLike | None = None,
         dilation: TripleLike = 1,
         spatial_shape: TripleLike | None = None,
+        target: GridLike | None = None,
     ) -> "KernelMap":
-        """The signature of `Grid.kernel_map` with these arguments, for grids of this extent."""
+        """The signature of `Grid.kernel_map` with these arguments, for grids of this extent.
+
+        `target` is a `Grid.spec`, for a map that is built with a target.
+        """
         window = convolution_window(kernel_size, stride, padding, dilation)
-        source = Grid.spec(spatial_shape)
-        extent = source.spatial_shape
+        source, sites = Grid.spec(spatial_shape), _sites_of(window, target)
+        if sites == _REACHED:
+            target = Grid.spec_of_extent(window.output_extent(source.spatial_shape))
+        ranks = tf.TensorSpec([None], tf.uint32)
         return cls(
             tf.TensorSpec([window.offsets + 1], tf.int64),
-            *[tf.TensorSpec([None], tf.uint32)] * 2,
+            ranks,
+            ranks,
             source,
-            Grid.spec_of_extent(extent if _keeps_grid(window) else window.output_extent(extent)),
-            tf.TensorSpec(_geometry_shape(window, False), tf.uint8),
+            source if target is None else as_grid(target, "target"),
+            tf.TensorSpec(_geometry_shape(window, False, sites), tf.uint8),
         )
 
     @property
     def window(self) -> Window:
-        sizes = tuple(self.geometry.shape)
-        return Window._make(sizes[first : first + 3] for first in (2, 5, 8, 11))
+        return _decoded(self.geometry)[0]
 
     @property
     def is_transposed(self) -> bool:
         """Whether the windows belong to the source voxels, as in a transposed convolution."""
-        return bool(self.geometry.shape[1])
+        return _decoded(self.geometry)[1]
 
     @property
     def operands(self) -> tuple[tf.Tensor, ...]:
@@ -72,7 +81,8 @@ class KernelMap(NamedTuple):
 
     def transposed(self) -> "KernelMap":
         """The same pairs from `target` to `source`. Offsets keep their numbers."""
-        geometry = marker(*_geometry_shape(self.window, not self.is_transposed))
+        window, is_transposed, sites = _decoded(self.geometry)
+        geometry = _geometry(window, not is_transposed, sites)
         return KernelMap(self[0], self[2], self[1], self.target, self.source, geometry)
 
     def pairs(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -81,7 +91,7 @@ class KernelMap(NamedTuple):
         return offsets, _rows(self.source, self.source_ranks), _rows(self.target, self.target_ranks)
 
     def __repr__(self) -> str:
-        if len(getattr(self.geometry, "shape", ())) != 14:
+        if len(getattr(self.geometry, "shape", ())) != 15:
             return f"KernelMap{tuple(self)}"
         pairs, sources, targets = (
             "?" if rows.shape[0] is None else rows.shape[0]
@@ -100,8 +110,19 @@ def _describe(window: Window) -> str:
     )
 
 
-def _geometry_shape(window: Window, transposed: bool) -> tuple[int, ...]:
-    return 0, int(transposed), *window[0], *window[1], *window[2], *window[3]
+def _geometry_shape(window: Window, transposed: bool, sites: int) -> tuple[int, ...]:
+    return 0, int(transposed), sites, *window[0], *window[1], *window[2], *window[3]
+
+
+def _geometry(window: Window, transposed: bool, sites: int) -> tf.Tensor:
+    return marker(*_geometry_shape(window, transposed, sites))
+
+
+def _decoded(geometry: Any) -> tuple[Window, bool, int]:
+    _, transposed, sites, *sizes = geometry.shape
+    if sites is None or None in sizes:
+        raise ValueError("kernel_map must have a static window: declare it with KernelMap.spec")
+    return Window._make(tuple(sizes[i : i + 3]) for i in (0, 3, 6, 9)), bool(transposed), sites
 
 
 def _rows(grid: Grid, ranks: tf.Tensor) -> tf.Tensor:
@@ -110,8 +131,11 @@ def _rows(grid: Grid, ranks: tf.Tensor) -> tf.Tensor:
     return tf.gather(table, tf.bitcast(ranks, tf.int32))
 
 
-def _keeps_grid(window: Window) -> bool:
-    return window == convolution_window(window.kernel_size, dilation=window.dilation)
+def _sites_of(window: Window, target: Any) -> int:
+    if target is not None:
+        return _GIVEN
+    is_submanifold = window == convolution_window(window.kernel_size, dilation=window.dilation)
+    return _OWN if is_submanifold else _REACHED
 
 
 def as_kernel_map(kernel_map: Any) -> KernelMap:
@@ -124,7 +148,9 @@ def as_kernel_map(kernel_map: Any) -> KernelMap:
     return KernelMap(splits, source_ranks, target_ranks, as_grid(source), as_grid(target), geometry)
 
 
-def map_between(source: Grid, target: Grid, window: Window, transposed: bool = False) -> KernelMap:
+def map_between(
+    source: Grid, target: Grid, window: Window, transposed: bool = False, sites: int = _GIVEN
+) -> KernelMap:
     """The map between two given grids. A transposed map shares the forward map's pairs."""
     fine, coarse = (target, source) if transposed else (source, target)
 
@@ -133,7 +159,7 @@ def map_between(source: Grid, target: Grid, window: Window, transposed: bool = F
 
     splits, fine_ranks, coarse_ranks = cached(window, build, fine.indices, coarse.indices)
     ranks = (coarse_ranks, fine_ranks) if transposed else (fine_ranks, coarse_ranks)
-    return KernelMap(splits, *ranks, source, target, marker(*_geometry_shape(window, transposed)))
+    return KernelMap(splits, *ranks, source, target, _geometry(window, transposed, sites))
 
 
 def convolution_map(
@@ -157,13 +183,11 @@ def convolution_map(
     return map_between(source, target, window, transposed)
 
 
-def grid_map(
-    source: Grid, kernel_size: Any, stride: Any, padding: Any, dilation: Any, target: Any
-) -> KernelMap:
-    window = convolution_window(kernel_size, stride, padding, dilation)
-    if target is None and window.stride == ONES and _keeps_grid(window):
-        target = source
-    return convolution_map(source, window, target)
+def grid_map(source: Grid, window: Window, target: GridLike | None) -> KernelMap:
+    sites = _sites_of(window, target)
+    if sites == _GIVEN:
+        return map_between(source, as_grid(target, "target"), window)
+    return map_between(source, source if sites == _OWN else reached(source, window), window, False, sites)
 
 
 def fitted_map(
@@ -176,29 +200,56 @@ def fitted_map(
 ) -> KernelMap:
     """A given map between this call's own grids; an error if it was built for another call.
 
-    Without a `target`, the map's own target is the output. A transposed call takes the forward
-    map or its transpose.
+    Without a `target`, the map's own target is the output. If the map chose those sites itself,
+    they must be the ones that `downsample_mode` gives; `"pooling"` stands for `Grid.coarsened`.
+    A transposed call takes the forward map or its transpose.
     """
     given = as_kernel_map(kernel_map)
-    if given.window != window:
+    built_for, is_transposed, sites = _decoded(given.geometry)
+    if built_for != window:
         raise ValueError(
-            f"kernel_map was built for {_describe(given.window)}, "
-            f"but this call has {_describe(window)}"
+            f"kernel_map was built for {_describe(built_for)}, but this call has {_describe(window)}"
         )
-    if given.is_transposed != transposed:
+    if is_transposed != transposed:
         if not transposed:
             raise ValueError("kernel_map is transposed, but this call is not")
         given = given.transposed()
     checks = check_same_rows(given.source, source, "kernel_map was built for another input grid")
-    if target is None:
+    if target is not None:
+        message = "kernel_map was built for another target"
+        checks = [*checks, *check_same_rows(given.target, target, message)]
+    elif transposed or sites == _GIVEN:
         target = given.target
     else:
-        checks += check_same_rows(given.target, target, "kernel_map was built for another target")
+        target = _chosen_target(given, source, downsample_mode)
     splits = given.offset_splits
     if checks:
         with tf.control_dependencies(checks):
             splits = tf.identity(splits)
     return KernelMap(splits, given[1], given[2], source, target, given.geometry)
+
+
+def _chosen_target(given: KernelMap, source: Grid, mode: str) -> Grid:
+    """The sites that a map chose, as the output of `source`, if a call would choose them too."""
+    window, _, sites = _decoded(given.geometry)
+    shape = _static_extent(source)
+    if sites == _OWN:
+        fits = mode != "spconv" or window.tiles
+    else:
+        fits = mode == "spconv" or window.tiles
+    extent = window.coarsened_extent(shape) if mode == "pooling" else window.output_extent(shape)
+    if not fits or extent != _static_extent(given.target):
+        raise ValueError(
+            "kernel_map has other output sites than this call would choose. Name the sites with "
+            "target=, in the call or in Grid.kernel_map"
+        )
+    centred = Window(window.stride, window.stride) if mode == "pooling" else window
+    frame = resampled_frame(source.frame, centred)
+    return given.target._replace(frame=frame, samples=source.samples)
+
+
+def _static_extent(grid: Grid) -> Extent | None:
+    return tuple(grid.bounds.shape)[1:] or None
 
 
 def check_same_rows(a: Grid, b: Grid, message: str) -> list[Any]:

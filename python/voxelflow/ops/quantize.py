@@ -36,6 +36,7 @@ class Quantized(NamedTuple):
     clouds: Clouds
 
 
+@tf.autograph.experimental.do_not_convert
 def sparse_quantize(
     points: CloudLike, voxel_size: Any = 1, origin: Any = 0, lengths: TensorLike | None = None
 ) -> Quantization:

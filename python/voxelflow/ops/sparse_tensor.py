@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import keras
 import numpy as np
@@ -14,7 +14,7 @@ from voxelflow._frame import bounds_marker, dimension, make_frame, samples_marke
 from voxelflow._indices import already_sorted, as_mask
 from voxelflow._library import raw_ops
 from voxelflow._window import Extent, TripleLike
-from voxelflow.ops.coalesce import check_coalesce_mode, coalesce
+from voxelflow.ops.coalesce import check_coalesce_mode, merge_rows, quantized_plan
 from voxelflow.ops.grid import (
     Grid,
     as_grid,
@@ -22,6 +22,7 @@ from voxelflow.ops.grid import (
     check_same_space,
     dense_shape,
     describe,
+    holds_grid,
     is_real,
     united,
 )
@@ -96,6 +97,8 @@ class SparseTensor(_Fields):
         grid: Grid | None = None,
     ) -> "SparseTensor":
         grid = indices if grid is None else grid
+        if type(grid) is not Grid and holds_grid(grid):
+            grid = as_grid(grid)
         if isinstance(grid, Grid):
             if quantize:
                 raise ValueError("quantize needs points; to fill a Grid, use point_to_voxel")
@@ -114,8 +117,8 @@ class SparseTensor(_Fields):
             bounds=bounds_marker(spatial_shape),
         )
         grid = Grid.from_quantized(found)
-        rows, inverse = point_rows(values, found.clouds), tf.reshape(found.inverse, [-1])
-        x = on_grid(coalesce(rows, inverse, grid.num_voxels, coalesce_mode), grid)
+        rows = point_rows(values, found.clouds)
+        x = on_grid(merge_rows(rows, quantized_plan(found), coalesce_mode), grid)
         vars(x)["inverse_mapping"] = found.clouds.like(found.inverse)
         return x
 
@@ -208,6 +211,16 @@ class SparseTensor(_Fields):
         return f"SparseTensor({describe(grid, channels + ' channel' + 's' * (channels != '1'), dtype)})"
 
 
+def _refuse_conversion(x: SparseTensor, *_: Any, **__: Any) -> NoReturn:
+    raise TypeError(
+        "a vf.SparseTensor is not a dense tensor: use its values, with_values or vf.layers.SparseMap"
+    )
+
+
+# TensorFlow would try to stack the tuple. After this error, `tensor * x` comes to `__rmul__`.
+tf.register_tensor_conversion_function(SparseTensor, _refuse_conversion, priority=0)
+
+
 class NoInverseMappingError(AttributeError, ValueError):
     pass
 
@@ -260,7 +273,9 @@ def point_rows(values: TensorLike, clouds: Clouds) -> tf.Tensor:
     if not values.dtype.is_floating:
         values = tf.cast(values, tf.float32)
     given, rank = values.shape, values.shape.rank
-    if points.rank == 2 and rank and rank >= 2 and given[:2].is_compatible_with(points):
+    # `[P,C]` could pass for one channel as `[B,N]`, unless the sizes are known to be equal.
+    is_batched = points.rank == 2 and rank and rank >= 2 and (rank > 2 or given[1] == points[1])
+    if is_batched and given[:2].is_compatible_with(points):
         rest = [dimension(values, axis) for axis in range(2, rank)]
         values = tf.reshape(values, [dimension(values, 0) * dimension(values, 1), *rest])
     if not values.shape[:1].is_compatible_with([points.num_elements()]):
@@ -284,7 +299,9 @@ def combine(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Spar
         values, grid = as_sparse(right)
         return SparseTensor(operation(_as_operand(left, values), values), grid)
     (first, a), (second, b) = as_sparse(left), as_sparse(right)
-    if first.dtype != second.dtype or not _broadcasts(first.shape[1:], second.shape[1:]):
+    # One channel may gate many, but a sum of unequal widths is a mistake.
+    free: set[Any] = {None} if operation in (operator.add, operator.sub) else {None, 1}
+    if first.dtype != second.dtype or not _match(first.shape[1:], second.shape[1:], free):
         raise ValueError(f"the channels and types must match, got {left!r} and {right!r}")
     if _known_equal(a.indices, b.indices):
         with tf.control_dependencies(check_same_space(a, b)):
@@ -301,10 +318,10 @@ def _as_operand(other: Any, values: tf.Tensor) -> Any:
     return other if tf.is_tensor(other) else tf.convert_to_tensor(other, values.dtype)
 
 
-def _broadcasts(a: tf.TensorShape, b: tf.TensorShape) -> bool:
+def _match(a: tf.TensorShape, b: tf.TensorShape, free: set[Any]) -> bool:
     if a.rank is None or b.rank is None:
         return True
-    return a.rank == b.rank and all(len({x, y} - {1, None}) < 2 for x, y in zip(a, b, strict=True))
+    return a.rank == b.rank and all(len({x, y} - free) < 2 for x, y in zip(a, b, strict=True))
 
 
 def _known_equal(a: tf.Tensor, b: tf.Tensor) -> bool:
@@ -313,6 +330,7 @@ def _known_equal(a: tf.Tensor, b: tf.Tensor) -> bool:
     return cached("equal", lambda: bool(raw_ops.voxelflow_same_voxels(a, b)), a, b)
 
 
+@tf.autograph.experimental.do_not_convert
 def concat(tensors: Sequence[SparseTensor]) -> SparseTensor:
     """Joins the channels of sparse tensors that have the same rows, in the first one's frame.
 
