@@ -40,7 +40,7 @@ def pytorch(
     index, shape = torch.from_numpy(parents), (parents.max() + 1, values.shape[1])
     wide = index[:, None].expand(-1, shape[1])
     function = {
-        "max": lambda x: x.new_empty(shape).scatter_reduce_(0, wide, x, "amax", include_self=False),
+        "max": lambda x: x.new_zeros(shape).scatter_reduce_(0, wide, x, "amax", include_self=False),
         "average": lambda x: x.new_zeros(shape).index_add_(0, index, x, alpha=1 / 8),
         "refine": lambda x: x.index_select(0, index),
     }[kind]

@@ -22,9 +22,10 @@ def features(rows: int, channels: int = CHANNELS) -> tf.Tensor:
     return tf.constant(1 + ranks.T / rows)
 
 
-def copy_of(elements: int) -> dict[str, Work]:
-    """A threaded copy that reads and writes this many float32 values in all."""
-    return {"copy": partial(tf.raw_ops.Neg, x=tf.ones([elements // 2]))}
+def copy_of(elements: int, passes: int = 1) -> dict[str, Work]:
+    """Threaded copies of different arrays, each reading and writing this many float32 in all."""
+    arrays = [tf.ones([elements // 2]) for _ in range(passes)]
+    return {"copy": lambda: [tf.raw_ops.Neg(x=array) for array in arrays]}
 
 
 def fresh(grid: vf.Grid) -> vf.Grid:
@@ -77,12 +78,7 @@ def with_given_maps(fine: vf.Grid) -> Iterator[Row]:
         yield Row(name, partial(run, values), 0.7, peers, inputs, ceilings=copy_of(moved))
         step = training(run, values, upstream=upstream)
         inputs = {**inputs, "upstream": upstream.numpy()}
-        ceilings = {"copy": twice(copy_of(moved)["copy"])}
-        yield Row(f"{name}, training", step, 0.7, peers, inputs, ceilings=ceilings)
-
-
-def twice(work: Work) -> Work:
-    return lambda: (work(), work())
+        yield Row(f"{name}, training", step, 0.7, peers, inputs, ceilings=copy_of(moved, 2))
 
 
 def between_points_and_voxels(points: tf.Tensor) -> Iterator[Row]:

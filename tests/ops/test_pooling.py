@@ -126,7 +126,7 @@ def test_a_map_that_does_not_fit_is_refused():
         vf.max_pool(x, 3, kernel_map=kernel_map)
     with pytest.raises(ValueError, match="another input grid"):
         vf.avg_pool(on_line([0, 1, 6], [1.0, 2.0, 3.0]), 2, kernel_map=kernel_map)
-    with pytest.raises(ValueError, match="another input grid"):
+    with pytest.raises(ValueError, match="another target"):
         vf.refine(x, 2, kernel_map=kernel_map)
 
 

@@ -6,8 +6,12 @@
 namespace voxelflow {
 namespace {
 
-// A search costs tens of nanoseconds.
-constexpr int64_t kPointsATask = 2048;
+// Searches that one thread runs in step, to hide the latency of their loads.
+#ifdef VOXELFLOW_DEVICE_CUDA
+constexpr int kSearchesInStep = 4;
+#else
+constexpr int kSearchesInStep = 8;
+#endif
 
 // Points beside a grid, in any form of a cloud or as [P,4] with the batch first.
 template <typename T>
@@ -30,27 +34,27 @@ struct PointsOnGrid {
     return batch >= 0 && batch < T(INT32_MAX) && batch == static_cast<T>(FloorToInt(batch));
   }
 
-  // The point's sample and its position in cells. False for padding and for a point with no voxel.
-  VF_HOST_DEVICE bool Place(int64_t row, int64_t& sample, Point<T>& cells) const {
-    cells = Frame<T>::Load(frame).InCells(Position(row));
+  // The point's voxel, and its position in cells. False for padding and for a point without one.
+  VF_HOST_DEVICE bool Place(int64_t row, int64_t (&cell)[4], Point<T>& cells) const {
     if (columns == 4) {
       if (!std::isfinite(points[row * columns])) return false;
-      sample = static_cast<int64_t>(points[row * columns]);
+      cell[0] = static_cast<int64_t>(points[row * columns]);
     } else {
-      sample = layout.SampleOf(row);
-      if (row >= layout.begin(sample) + layout.size(sample)) return false;
+      cell[0] = layout.SampleOf(row);
+      if (row >= layout.begin(cell[0]) + layout.size(cell[0])) return false;
     }
-    return HasVoxel(cells);
+    cells = Frame<T>::Load(frame).InCells(Position(row));
+    if (!HasVoxel(cells)) return false;
+    for (int axis = 0; axis < 3; ++axis) cell[axis + 1] = FloorToInt(cells[axis]);
+    return true;
   }
 
   // Only points near the grid count: a far outlier reads zeros whatever its rounding.
   VF_HOST_DEVICE bool IsAmbiguous(int64_t row) const {
-    int64_t sample;
+    int64_t cell[4];
     Point<T> cells;
-    if (!IsTooCoarse(Position(row), Frame<T>::Load(frame).voxel_size)) return false;
-    if (!Place(row, sample, cells)) return false;
-    const int64_t cell[4] = {sample, FloorToInt(cells.x), FloorToInt(cells.y), FloorToInt(cells.z)};
-    return grid.space.Contains(cell);
+    return IsTooCoarse(Position(row), Frame<T>::Load(frame).voxel_size) &&
+           Place(row, cell, cells) && grid.space.Contains(cell);
   }
 };
 
@@ -76,79 +80,119 @@ PointsOnGrid<T> ReadPoints(Executor& executor, const OpCall& call, const GridInd
          ", float32 values are further apart than the voxel size");
 }
 
-// Calls body(row) for each point, with the arithmetic that quantization has.
+// Above every key, since a grid has under 2^63 cells.
+constexpr uint64_t kNoKey = ~uint64_t{0};
+
+// The row at `rank` if it has this key, else kNoRow. A branch here would be unpredictable.
+VF_HOST_DEVICE inline uint32_t RowIf(const GridIndex& grid, int64_t rank, uint64_t key) {
+  return static_cast<uint32_t>(grid.RowOfRank(rank)) | -uint32_t{grid.keys[rank] != key};
+}
+
+// For each key, the lowest rank whose key is no less, or the last rank. The grid is not empty.
+VF_HOST_DEVICE inline void SearchInStep(const GridIndex& grid,
+                                        const uint64_t (&keys)[kSearchesInStep],
+                                        int64_t (&ranks)[kSearchesInStep]) {
+  for (int i = 0; i < kSearchesInStep; ++i) ranks[i] = 0;
+  for (int64_t n = grid.rows; n > 1; n -= n / 2) {
+    const uint64_t* const probes = grid.keys + n / 2 - 1;
+    for (int i = 0; i < kSearchesInStep; ++i) ranks[i] += -(probes[ranks[i]] < keys[i]) & n / 2;
+  }
+}
+
+// Calls body(first) for groups of `size` points, with the arithmetic that quantization has.
 template <typename Body>
-void ForEachPoint(Executor& executor, int64_t rows, Body body) {
+void ForEachGroup(Executor& executor, int64_t rows, int64_t size, Body body) {
 #ifdef VOXELFLOW_DEVICE_CUDA
-  executor.ForEach(rows, body);
+  executor.ForEach(CeilDiv(rows, size), [=] VF_HOST_DEVICE(int64_t group) { body(group * size); });
 #else
-  executor.ForRanges(rows, kPointsATask, [&](int64_t row, int64_t end) {
+  executor.ForRanges(rows, 512 * size, [&](int64_t row, int64_t end) {
     [[maybe_unused]] const KeepSubnormals ieee;
-    for (const Body local = body; row < end; ++row) local(row);
+    for (const Body local = body; row < end; row += size) local(row);
   });
 #endif
+}
+
+void FillWithNoRow(Executor& executor, int64_t n, uint32_t* rows) {
+  executor.ForEach(n, [=] VF_HOST_DEVICE(int64_t i) { rows[i] = kNoRow; });
 }
 
 template <typename T>
 void Locate(Executor& executor, OpCall& call, const GridIndex& grid) {
   const PointsOnGrid<T> given = ReadPoints<T>(executor, call, grid);
+  const int64_t rows = given.layout.rows;
   uint32_t* voxels = call.output<uint32_t>("voxels");
-  ForEachPoint(executor, given.layout.rows, [=] VF_HOST_DEVICE(int64_t row) {
-    int64_t sample;
-    Point<T> cells;
-    voxels[row] = kNoRow;
-    if (!given.Place(row, sample, cells)) return;
-    const int64_t cell[4] = {sample, FloorToInt(cells.x), FloorToInt(cells.y), FloorToInt(cells.z)};
-    voxels[row] = static_cast<uint32_t>(given.grid.Find(cell));
+  if (grid.rows == 0) return FillWithNoRow(executor, rows, voxels);
+  ForEachGroup(executor, rows, kSearchesInStep, [=] VF_HOST_DEVICE(int64_t first) {
+    uint64_t keys[kSearchesInStep];
+    int64_t ranks[kSearchesInStep];
+    for (int i = 0; i < kSearchesInStep; ++i) {
+      int64_t cell[4];
+      Point<T> cells;
+      const bool inside = first + i < rows && given.Place(first + i, cell, cells) &&
+                          given.grid.space.Contains(cell);
+      keys[i] = inside ? given.grid.space.KeyOf(cell) : kNoKey;
+    }
+    SearchInStep(given.grid, keys, ranks);
+    for (int i = 0; i < kSearchesInStep; ++i) {
+      if (first + i < rows) voxels[first + i] = RowIf(given.grid, ranks[i], keys[i]);
+    }
   });
 }
 
-// The rows of the eight voxels from `low` up. Corners that differ in z are neighbours in the sorted
-// grid, so four searches find them all; they run in step, which hides the latency of their loads.
-VF_HOST_DEVICE inline void FindCorners(const GridIndex& grid, const int64_t (&low)[4],
-                                       uint32_t* corners) {
-  uint64_t wanted[4];
-  int64_t ranks[4] = {};
-  for (int i = 0; i < 4; ++i) {
-    const int64_t z = Larger(low[3], grid.space.low[3]);
-    const int64_t cell[4] = {low[0], low[1] + i / 2, low[2] + i % 2, z};
-    wanted[i] = grid.space.KeyOf(cell);
+// Corners that differ in z are neighbours in the sorted grid, so four searches find all eight.
+constexpr int kColumns = kCorners / 2, kPointsInStep = kSearchesInStep / kColumns;
+
+// The keys of the eight voxels around a point, and its place among their centres.
+template <typename T>
+VF_HOST_DEVICE Point<T> SurroundingKeys(const PointsOnGrid<T>& given, int64_t row,
+                                        uint64_t (&keys)[kCorners]) {
+  int64_t low[4];
+  Point<T> cells;
+  if (row >= given.layout.rows || !given.Place(row, low, cells)) {
+    for (int k = 0; k < kCorners; ++k) keys[k] = kNoKey;
+    return {0, 0, 0};
   }
-  for (int64_t n = grid.rows; n > 1; n -= n / 2) {
-    for (int i = 0; i < 4; ++i) ranks[i] += (grid.keys[ranks[i] + n / 2 - 1] < wanted[i]) * (n / 2);
+  T fraction[3];
+  for (int axis = 0; axis < 3; ++axis) {
+    // Taking the half from the remainder keeps it exact for large coordinates too.
+    const T past_centre = cells[axis] - static_cast<T>(low[axis + 1]) - T(0.5);
+    low[axis + 1] -= past_centre < 0;
+    fraction[axis] = past_centre + static_cast<T>(past_centre < 0);
   }
   for (int k = 0; k < kCorners; ++k) {
     const int64_t cell[4] = {low[0], low[1] + k / 4, low[2] + k / 2 % 2, low[3] + k % 2};
-    int64_t& rank = ranks[k / 2];
-    const bool found = grid.space.Contains(cell) & (grid.keys[rank] == grid.space.KeyOf(cell));
-    corners[k] = static_cast<uint32_t>(grid.RowOfRank(rank)) | (found - 1u);
-    rank += found & (rank + 1 < grid.rows);
+    keys[k] = given.grid.space.Contains(cell) ? given.grid.space.KeyOf(cell) : kNoKey;
   }
+  return {fraction[0], fraction[1], fraction[2]};
 }
 
 template <typename T>
 void LocateCorners(Executor& executor, OpCall& call, const GridIndex& grid) {
   const PointsOnGrid<T> given = ReadPoints<T>(executor, call, grid);
+  const int64_t rows = given.layout.rows;
   uint32_t* corners = call.output<uint32_t>("corners");
   Point<T>* fractions = OutputPoints<T>(call, "fractions");
-  ForEachPoint(executor, given.layout.rows, [=] VF_HOST_DEVICE(int64_t row) {
-    int64_t low[4];
-    Point<T> cells;
-    if (given.grid.rows == 0 || !given.Place(row, low[0], cells)) {
-      for (int k = 0; k < kCorners; ++k) corners[row * kCorners + k] = kNoRow;
-      fractions[row] = {0, 0, 0};
-      return;
+  if (grid.rows == 0) FillWithNoRow(executor, rows * kCorners, corners);
+  ForEachGroup(executor, rows, kPointsInStep, [=] VF_HOST_DEVICE(int64_t first) {
+    uint64_t keys[kPointsInStep][kCorners], lowest[kSearchesInStep];
+    int64_t ranks[kSearchesInStep];
+    for (int i = 0; i < kPointsInStep; ++i) {
+      const Point<T> fraction = SurroundingKeys(given, first + i, keys[i]);
+      if (first + i < rows) fractions[first + i] = fraction;
+      for (int k = 0; k < kColumns; ++k) {
+        lowest[i * kColumns + k] = Smaller(keys[i][2 * k], keys[i][2 * k + 1]);
+      }
     }
-    T fraction[3];
-    for (int axis = 0; axis < 3; ++axis) {
-      // Taking the half from the remainder keeps it exact for large coordinates too.
-      const int32_t cell = FloorToInt(cells[axis]);
-      const T past_centre = cells[axis] - static_cast<T>(cell) - T(0.5);
-      low[axis + 1] = cell - (past_centre < 0);
-      fraction[axis] = past_centre + static_cast<T>(past_centre < 0);
+    if (given.grid.rows == 0) return;
+    SearchInStep(given.grid, lowest, ranks);
+    for (int i = 0; i < kPointsInStep; ++i) {
+      for (int k = 0; k < kCorners; ++k) {
+        int64_t& rank = ranks[i * kColumns + k / 2];
+        const uint32_t row = RowIf(given.grid, rank, keys[i][k]);
+        if (first + i < rows) corners[(first + i) * kCorners + k] = row;
+        rank += (row != kNoRow) & (rank + 1 < given.grid.rows);
+      }
     }
-    fractions[row] = {fraction[0], fraction[1], fraction[2]};
-    FindCorners(given.grid, low, corners + row * kCorners);
   });
 }
 

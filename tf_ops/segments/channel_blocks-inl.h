@@ -93,7 +93,15 @@ HWY_INLINE bool NextBlock(Block& block) {
   return block.first > 0;
 }
 
-inline constexpr int64_t kPairsAhead = 16;
+inline constexpr int64_t kPairsAhead = 32, kSegmentsAhead = 24;
+
+// For the one row a segment that is read or written in order. Short segments end too irregularly
+// for the hardware to stream these rows by itself.
+template <typename Block, typename T>
+HWY_INLINE void PrefetchSegment(const Block& block, const T* per_segment, int64_t segment,
+                                int64_t end) {
+  block.Prefetch(per_segment + Smaller(segment + kSegmentsAhead, end - 1) * block.channels);
+}
 
 // Calls visit(pair, row index, row) for the pairs that have a row. `last` is the plan's last pair.
 template <typename Block, typename Rows, typename T, typename Visit>

@@ -92,6 +92,7 @@ void MaxOfSegments(const Plan plan, int64_t first, int64_t end, const T* values,
         continue;
       }
       do {
+        PrefetchSegment(block, maxima, segment, end);
         const BlockMaximum maximum(block, range, last, plan, values);
         for (int i = 0; i < block.kVectors; ++i) {
           block.Store(maximum.is_empty ? empty_lanes : maximum.best[i], out, i);
@@ -109,6 +110,7 @@ void GatherWinnings(const Plan transposed, int64_t first, int64_t end, const uin
     using Block = decltype(block);
     for (int64_t row = first; row < end; ++row) {
       do {
+        PrefetchSegment(block, per_row, row, end);
         hn::Vec<typename Block::D> sums[Block::kVectors];
         for (auto& sum : sums) sum = hn::Zero(typename Block::D());
         ForEachRowOf(block, transposed.Range(row), last, transposed, per_segment,
@@ -135,6 +137,7 @@ void ScatterWinnings(const Plan plan, int64_t first, int64_t end, const uint32_t
     for (int64_t segment = first; segment < end; ++segment) {
       const PairRange range = plan.Range(segment);
       do {
+        PrefetchSegment(block, per_segment, segment, end);
         const BlockMaximum maximum(block, range, last, plan, values);
         ForEachRowOf(block, range, last, plan, per_row,
                      [&](int64_t, uint32_t row, const T*) HWY_ATTR VF_ALWAYS_INLINE {

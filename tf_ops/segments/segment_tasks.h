@@ -1,6 +1,8 @@
 // How the CPU shares out a plan's work.
 #pragma once
 
+#include <algorithm>
+
 #include "tf_ops/core/cpu_executor.h"
 #include "tf_ops/segments/segments.h"
 
@@ -13,10 +15,12 @@ inline int64_t RowsPerTask(int64_t channels) { return 1 + (1 << 17) / (channels 
 template <typename Body>
 void ForSegmentRanges(CpuExecutor& executor, const Segments& segments, int64_t channels,
                       Body body) {
-  const auto segment_at = [&](int64_t work) {
-    return FirstWhere(segments.count, [&](int64_t s) { return s + segments.Begin(s) >= work; });
+  const auto segment_at = [&](int64_t done) {
+    return FirstWhere(segments.count, [&](int64_t s) { return s + segments.Begin(s) >= done; });
   };
-  executor.ForRanges(segments.count + segments.pairs, RowsPerTask(channels),
+  // Long runs stream best, so tasks grow while every thread still gets several.
+  const int64_t work = segments.count + segments.pairs, least = RowsPerTask(channels);
+  executor.ForRanges(work, std::clamp(work / (8 * executor.num_threads()), least, 8 * least),
                      [&](int64_t begin, int64_t end) { body(segment_at(begin), segment_at(end)); });
 }
 

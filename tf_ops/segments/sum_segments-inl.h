@@ -46,6 +46,7 @@ HWY_NOINLINE void SumSegmentRange(const Segments segments, int64_t first, int64_
       const PairRange range = segments.Range(segment);
       const Accumulator<T> divisor = terms.Divisor(segment);
       T* const out = sums + segment * channels;
+      PrefetchSegment(block, sums, segment, end);
       if (HWY_LIKELY(!range.is_long())) {
         SumRange(block, range, last, terms, values, divisor, out);
         continue;

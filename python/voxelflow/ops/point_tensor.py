@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from voxelflow._clouds import CloudLike, Clouds, TensorLike
+from voxelflow._equal import check_equal
 from voxelflow._frame import dimension, samples_marker
 from voxelflow.ops.quantize import as_batched_points
 from voxelflow.ops.sparse_tensor import point_rows
@@ -70,10 +71,9 @@ class PointTensor(_Fields):
         if isinstance(indices, Positions):
             return tuple.__new__(cls, (values, indices))
         clouds = as_batched_points(indices)
-        known = clouds.static_batch_size
-        if isinstance(batch_size, int) and not _has_batch_column(clouds):
-            if known not in (None, batch_size):
-                raise ValueError(f"batch_size must be the cloud's own, {known}, got {batch_size}")
+        own = None if clouds.rows.shape[-1] == 4 else clouds.static_batch_size
+        if isinstance(batch_size, int) and own not in (None, batch_size):
+            raise ValueError(f"batch_size must be the cloud's own, {own}, got {batch_size}")
         return at_points(point_rows(values, clouds), clouds, samples_marker(batch_size))
 
     @property
@@ -101,7 +101,7 @@ class PointTensor(_Fields):
         clouds = as_batched_points(self.indices)
         return at_points(point_rows(values, clouds), clouds, self.positions.samples)
 
-    __add__ = _arithmetic("add")  # type: ignore[assignment]
+    __add__ = _arithmetic("add")
     __radd__ = _arithmetic("add", reflected=True)
     __sub__ = _arithmetic("sub")
     __rsub__ = _arithmetic("sub", reflected=True)
@@ -126,10 +126,6 @@ class PointTensor(_Fields):
             f"PointTensor({rows} point{'s' * (rows != '1')}, {channels} "
             f"channel{'s' * (channels != '1')}, {values.dtype.name}, batch_size={batch})"
         )
-
-
-def _has_batch_column(clouds: Clouds) -> bool:
-    return bool(clouds.rows.shape[-1] == 4)
 
 
 def in_form_of(clouds: Clouds, rows: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
@@ -160,14 +156,10 @@ def _check_same_points(a: PointTensor, b: PointTensor) -> list[Any]:
     """Refuses point tensors whose rows are at different places. Gives a graph's asserts."""
     if a.indices is b.indices:
         return []
-    first, second = ([p.rows, p.layout[1]] for p in map(as_batched_points, (a.indices, b.indices)))
-    same = tf.constant(first[0].dtype == second[0].dtype)
-    for x, y in zip(first, second, strict=True) if first[0].dtype == second[0].dtype else ():
-        # Bits, so that a NaN equals itself.
-        x, y = tf.bitcast(x, tf.int32), tf.bitcast(y, tf.int32)
-        same &= tf.size(x) == tf.size(y)
-        same &= tf.reduce_all(tf.raw_ops.Equal(x=x, y=y, incompatible_shape_error=False))
+    first, second = as_batched_points(a.indices), as_batched_points(b.indices)
     message = "point tensors must have the same points to be combined"
-    if tf.executing_eagerly() and not same:
-        raise ValueError(f"{message}, got {a!r} and {b!r}")
-    return [tf.debugging.Assert(same, [message])]
+    # Bits, so that a NaN equals itself.
+    checks = check_equal(
+        tf.bitcast(first.rows, tf.int32), tf.bitcast(second.rows, tf.int32), message
+    )
+    return checks + check_equal(first.layout[1], second.layout[1], message)

@@ -107,7 +107,7 @@ def read_at_points(x: SparseTensor, clouds: Clouds, mode: str, normalize: bool) 
 
 
 def voxelize_quantized(values: TensorLike, found: Quantized, coalesce_mode: str) -> SparseTensor:
-    """Merges values into their points' own voxels. Later transfers between the two need no lookup."""
+    """Merges values into their points' own voxels. Later transfers then need no lookup."""
     grid = Grid.from_quantized(found)
     plan = cached("point plan", lambda: quantized_plan(found), *_keys(found.clouds, grid))
     return on_grid(merge_rows(point_rows(values, found.clouds), plan, coalesce_mode), grid)

@@ -9,7 +9,7 @@ from voxelflow._clouds import TensorLike
 from voxelflow._library import raw_ops
 from voxelflow._window import TripleLike, Window, as_triple
 from voxelflow.ops.grid import Grid, GridLike, as_grid, coarsening
-from voxelflow.ops.kernel_map import KernelMap, fitted_map, map_between
+from voxelflow.ops.kernel_map import KernelMap, as_kernel_map, fitted_map, map_between
 from voxelflow.ops.segments import (
     SegmentPlan,
     partition_plan,
@@ -26,7 +26,7 @@ __all__ = ["avg_pool", "global_avg_pool", "global_max_pool", "max_pool", "refine
 Divisor: TypeAlias = Literal["window", "active"]
 
 # A kernel map takes one quick pass an offset. Larger windows are searched, whatever their volume.
-_MAX_MAPPED_OFFSETS = 32
+_MAX_MAPPED_OFFSETS = 64
 
 
 def max_pool(
@@ -78,8 +78,8 @@ def avg_pool(
             its number of active voxels.
 
     >>> x = vf.SparseTensor([2.0, 6.0], [[0, 0, 0], [1, 0, 1]])
-    >>> float(vf.avg_pool(x, 2).values[0, 0]), float(vf.avg_pool(x, 2, divisor="active").values[0, 0])
-    (1.0, 4.0)
+    >>> [vf.avg_pool(x, 2, divisor=name).values.numpy().item() for name in ("window", "active")]
+    [1.0, 4.0]
     """
     check_divisor(divisor)
     values, grid = _as_features(x)
@@ -116,8 +116,10 @@ def refine(
     window = Window(factor, factor)
     fine = None if target is None else as_grid(target, "target")
     if kernel_map is not None:
-        fitted = fitted_map(kernel_map, coarse, window, fine, transposed=True)
-        plan, fine = _plan_of_given_map(fitted.transposed(), window), fitted.target
+        given = as_kernel_map(kernel_map)
+        given = given.transposed() if given.is_transposed else given
+        fine = given.source if fine is None else fine
+        plan = _plan_of_given_map(fitted_map(given, fine, window, coarse), window)
     else:
         fine = coarse.refined(factor, mask) if fine is None else fine
         plan = _plan_between(fine, coarse, window)

@@ -1,4 +1,4 @@
-"""Pooling and refinement in fVDB's style: a grid and its data go in, and `(data, grid)` comes out."""
+"""Pooling and refinement in fVDB's style: from a grid and its data to `(data, grid)`."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from voxelflow._cache import cached
 from voxelflow._clouds import TensorLike
+from voxelflow._equal import check_equal
 from voxelflow._window import TripleLike
 from voxelflow.ops.grid import Grid, GridLike, as_grid, check_rows
 from voxelflow.ops.pooling import avg_pool, max_pool, refine
@@ -153,13 +154,11 @@ def _unjagged(name: str, data: Any, grid: GridLike) -> tf.Tensor:
         return jagged_rows.row_splits, tf.math.invert_permutation(jagged_rows.values)
 
     splits, places = cached("jagged places", build, grid.indices, grid.samples)
-    given = tf.cast(data.row_splits, tf.int64)
-    same = tf.raw_ops.Equal(x=given, y=splits, incompatible_shape_error=False)
-    fits = tf.reduce_all(same) & (tf.size(given) == tf.size(splits))
-    message = f"{name} must have one row for each voxel of each sample: its row splits must be"
-    if tf.executing_eagerly() and not fits:
-        raise ValueError(f"{message} {splits}, got {given}")
-    with tf.control_dependencies([tf.debugging.Assert(fits, [message, splits, "got", given])]):
+    given = (
+        data.row_splits if data.row_splits.dtype == tf.int64 else tf.cast(data.row_splits, "int64")
+    )
+    message = f"{name} must have one row for each voxel of each sample, as grid.jagged_like gives"
+    with tf.control_dependencies(check_equal(given, splits, message)):
         rows = data.values.to_tensor() if data.ragged_rank > 1 else data.values
         if grid.order.shape[0] == 0:
             return rows
