@@ -66,7 +66,7 @@ struct WarpBidding {
   __device__ void Assign(Real step) const {
     __shared__ int32_t goods[kWarps], ousted[kWarps];
     __shared__ Real offers[kWarps];
-    // A bidder that loses its good keeps its stale choice, so only the first list is found here.
+    // An ousted bidder keeps its stale choice, so that no second warp picks it up.
     int64_t next = Warp();
     for (int32_t bidder = kNobody;;) {
       for (; bidder == kNobody && next < market.size; next += kWarps) {

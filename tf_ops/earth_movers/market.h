@@ -46,7 +46,8 @@ struct Market {
   }
 
   // What a bidder offers for its best good: the most at which that is still within `step` of the
-  // runner-up. This raises the price by at least half a step.
+  // runner-up. `best` may be above the runner-up by half a step, so the price rises by at least
+  // half.
   VF_HOST_DEVICE static Real Offer(Real price, Real best, Real runner_up, Real step) {
     return price + (Smaller<Real>(runner_up - best, 1) + step);
   }

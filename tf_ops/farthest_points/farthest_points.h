@@ -2,7 +2,7 @@
 //
 // A point's key is minus its squared distance to the nearest taken point, so that the first in the
 // order of Ranked is the next to take. Taking a point can change only those that are nearer to it
-// than their keys say, so a bucket whose box is farther away than its own first point is skipped.
+// than their keys say, so a bucket is skipped if its box is farther away than its first key says.
 #pragma once
 
 #include <cstdint>

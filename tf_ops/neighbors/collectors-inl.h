@@ -36,7 +36,7 @@ class SortedSlots {
     return !hn::AllFalse(D(), RankedLanes<D>{distance, hn::Set(DI(), index)} < Load(last_));
   }
 
-  HWY_INLINE void Scan(const PointTree<T>& tree, PointRun run, const PointLanes<D>& queries) {
+  HWY_INLINE void Scan(const PointTree<T>& tree, PointRun run, const Packet<T>& packet) {
     constexpr size_t kBatch = PointTree<T>::kLeafSize;
     for (size_t slot = run.offset, end = slot + run.count; slot < end;) {
       // Sifting a batch without branches costs less than mispredicting one a point.
@@ -45,7 +45,7 @@ class SortedSlots {
       const auto bar = hn::Load(D(), keys_[last_]);
       int wanted = 0;
       for (const size_t stop = Smaller(end, slot + kBatch); slot < stop; ++slot) {
-        const auto distance = (queries - BroadcastSlot(tree, slot)).SquaredNorm();
+        const auto distance = (packet.points - BroadcastSlot(tree, slot)).SquaredNorm();
         hn::Store(distance, D(), distances[wanted]);
         indices[wanted] = tree.indices[slot];
         wanted += !hn::AllFalse(D(), hn::Le(distance, bar));
@@ -129,14 +129,14 @@ class Shortlist {
     return by_index_ ? Ranked<T>{T(index), index} < bar_ : Ranked<T>{distance, index} < bar_;
   }
 
-  HWY_INLINE void Scan(const PointTree<T>& tree, PointRun run, const PointLanes<D>& query) {
+  HWY_INLINE void Scan(const PointTree<T>& tree, PointRun run, const Packet<T>& packet) {
     for (size_t slot = run.offset, end = slot + run.count; slot < end;) {
       const RankedLanes<D> bar = Broadcast(D(), bar_);
       int64_t size = size_;
       for (const size_t stop = Smaller(end, slot + PointTree<T>::kLeafSize); slot < stop;
            slot += kLanes) {
         const size_t count = Smaller<size_t>(end - slot, kLanes);
-        const auto distance = (query - LoadAxes(D(), tree.axes, slot, count)).SquaredNorm();
+        const auto distance = (packet.points - LoadAxes(D(), tree.axes, slot, count)).SquaredNorm();
         const auto index = hn::LoadN(DI(), tree.indices + slot, count);
         const RankedLanes<D> points = {by_index_ ? hn::ConvertTo(D(), index) : distance, index};
         const auto within = hn::And(hn::FirstN(D(), count), hn::Le(distance, hn::Set(D(), limit_)));

@@ -5,6 +5,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tf_ops/nn_distance/nn_distance_cpu.cc"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -33,14 +34,22 @@ struct NearestLanes {
   }
 
   // Indices ascend within a leaf, so there the first of equals wins without comparing them.
-  HWY_INLINE void Scan(const PointTree<T>& tree, PointRun run, const PointLanes<D>& queries) {
+  HWY_INLINE void Scan(const PointTree<T>& tree, PointRun run, const Packet<T>& packet) {
     auto best = hn::Inf(D());
     auto best_index = hn::Set(DI(), tree.indices[run.offset]);
-    for (size_t slot = run.offset, end = slot + run.count; slot < end; ++slot) {
-      const auto distance = (queries - BroadcastSlot(tree, slot)).SquaredNorm();
+    const auto consider = [&](size_t slot) HWY_ATTR VF_ALWAYS_INLINE {
+      const auto distance = (packet.points - BroadcastSlot(tree, slot)).SquaredNorm();
       const auto closer = hn::RebindMask(DI(), hn::Lt(distance, best));
       best_index = hn::IfThenElse(closer, hn::Set(DI(), tree.indices[slot]), best_index);
       best = hn::Min(best, distance);
+    };
+    if (run.count > PointTree<T>::kLeafSize || reach == kInfinity<T>) {
+      for (size_t slot = run.offset, end = slot + run.count; slot < end; ++slot) consider(slot);
+    } else {
+      uint32_t near = PointsWithin(tree, run, packet.box, reach);
+      if (near == 0) return;
+      for (; near != 0; near &= near - 1)
+        consider(run.offset + hwy::Num0BitsBelowLS1Bit_Nonzero32(near));
     }
     indices = hn::IfThenElse(hn::RebindMask(DI(), Beats(best, best_index)), best_index, indices);
     distances = hn::Min(distances, best);
@@ -56,6 +65,11 @@ template <typename T>
 void SearchGroups(const PointTree<T>& queries, int64_t begin, int64_t end,
                   const PointTree<T>& targets, T* dist, int32_t* idx) {
   ForEachPacket(queries, begin, end, [&](const Packet<T>& packet) HWY_ATTR {
+    // The results are scattered, so their lines are fetched during the search.
+    for (int lane = 0; lane < packet.count; ++lane) {
+      hwy::Prefetch(dist + packet.indices[lane]);
+      hwy::Prefetch(idx + packet.indices[lane]);
+    }
     NearestLanes<T> nearest;
     Search(targets, packet, nearest);
     const hn::ScalableTag<T> d;

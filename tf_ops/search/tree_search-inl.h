@@ -3,7 +3,7 @@
 //
 //   T Reach()                          no point farther than this matters to any lane
 //   bool Wants(distances, index)       would any lane take a point at its distance with this index?
-//   void Scan(tree, run, queries)      consider the points of a leaf
+//   void Scan(tree, run, packet)       consider the points of a leaf
 #if defined(VF_SEARCH_TREE_SEARCH_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef VF_SEARCH_TREE_SEARCH_INL_H_
 #undef VF_SEARCH_TREE_SEARCH_INL_H_
@@ -11,6 +11,7 @@
 #define VF_SEARCH_TREE_SEARCH_INL_H_
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include "tf_ops/search/point_lanes-inl.h"
@@ -47,12 +48,21 @@ struct Packet {
   int count;
 };
 
+template <typename T>
+HWY_INLINE void PrefetchLeaf(const PointTree<T>& tree, PointRun leaf) {
+  for (const size_t slot : {size_t{leaf.offset}, size_t{leaf.offset} + leaf.count - 1}) {
+    for (const T* axis : tree.axes) hwy::Prefetch(axis + slot);
+    hwy::Prefetch(tree.indices + slot);
+  }
+}
+
 // Calls visit(packet) for the points of the groups from `begin` to `end`.
 template <typename T, typename Visit>
 HWY_INLINE void ForEachPacket(const PointTree<T>& queries, int64_t begin, int64_t end,
                               Visit visit) {
   constexpr int kLanes = hn::MaxLanes(hn::ScalableTag<T>());
   for (int64_t group = begin; group < end; ++group) {
+    PrefetchLeaf(queries, queries.groups[Smaller(group + 2, queries.group_count - 1)]);
     const PointRun run = queries.groups[group];
     for (int done = 0; done < run.count; done += kLanes) {
       visit(Packet<T>(queries, {run.offset + done, Smaller(kLanes, run.count - done)}));
@@ -63,6 +73,26 @@ HWY_INLINE void ForEachPacket(const PointTree<T>& queries, int64_t begin, int64_
 template <typename T>
 HWY_INLINE PointLanes<hn::ScalableTag<T>> BroadcastSlot(const PointTree<T>& tree, size_t slot) {
   return Broadcast(hn::ScalableTag<T>(), tree.at(slot));
+}
+
+// One bit for each point of a leaf that is within reach of a box. Where a tight cluster of queries
+// is far from everything, boxes prune little, and this drops most points a vector at a time.
+template <typename T>
+HWY_INLINE uint32_t PointsWithin(const PointTree<T>& tree, PointRun leaf, const Box<T>& box,
+                                 T reach) {
+  static_assert(PointTree<T>::kLeafSize <= 32);
+  using D = hn::ScalableTag<T>;
+  constexpr int kLanes = hn::MaxLanes(D());
+  const BoxLanes<D> around(box);
+  uint64_t bits = 0;
+  // With wide vectors, a constant count is quicker than a mispredicted one.
+  for (int first = 0; first < (kLanes >= 16 ? PointTree<T>::kLeafSize : leaf.count);
+       first += kLanes) {
+    const size_t count = Smaller(kLanes, Larger(leaf.count - first, 0));
+    const auto gaps = around.SquaredGap(LoadAxes(D(), tree.axes, leaf.offset + first, count));
+    bits |= hn::BitsFromMask(D(), hn::Le(gaps, hn::Set(D(), reach))) << first;
+  }
+  return bits & ((uint64_t{1} << leaf.count) - 1);
 }
 
 // The boxes of a vector of children, from `first` on.
@@ -104,7 +134,7 @@ class OpenChildren {
     if (hn::AllTrue(DI(), hn::Eq(nearest, closed))) return -1;
     nearest = hn::MinOfLanes(DI(), nearest);
     for (auto& keys : keys_) keys = hn::IfThenElse(hn::Eq(keys, nearest), closed, keys);
-    return hn::GetLane(nearest) % kWidth;
+    return hn::GetLane(nearest) & (kWidth - 1);
   }
 
  private:
@@ -124,13 +154,14 @@ void SearchNode(const PointTree<T>& tree, const TreeNode<T>& node, const Packet<
                 Collector& collector) {
   OpenChildren<T> open(node, packet.box);
   for (int child; (child = open.Take(collector.Reach())) >= 0;) {
+    const PointRun run = node.children[child];
+    if (run.count > 0) PrefetchLeaf(tree, run);
     const BoxLanes<hn::ScalableTag<T>> box(
         Box<T>{{node.low[0][child], node.low[1][child], node.low[2][child]},
                {node.high[0][child], node.high[1][child], node.high[2][child]}});
     if (!collector.Wants(box.SquaredGap(packet.points), node.lowest_index[child])) continue;
-    const PointRun run = node.children[child];
     if (run.count > 0) {
-      collector.Scan(tree, run, packet.points);
+      collector.Scan(tree, run, packet);
     } else {
       SearchNode(tree, tree.nodes[run.offset], packet, collector);
     }

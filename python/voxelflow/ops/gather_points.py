@@ -20,7 +20,7 @@ def gather_points(
     """`out[b,...] = values[b,idx[b,...]]`; an index of -1 gives zeros and no gradient.
 
     Args:
-        values: `[N,C]`, `[B,N,C]` or ragged `[B,None,C]`.
+        values: `[N,C]`, `[B,N,C]` or ragged `[B,None,C]`; floats, int32, int64, uint8 or bool.
         idx: Indices within the sample, as `knn`, `ball_query` and `farthest_point_sample` give
             them: any shape for `[N,C]` values, else `[B,...]` or ragged `[B,None,...]`.
         lengths: `[B]`, the number of real points in each sample of padded `values`.
