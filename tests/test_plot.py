@@ -32,6 +32,16 @@ def test_points_of_a_batch(ax):
     assert drawn.get_facecolor().tolist() == [[1, 0, 0, 1]] * 2
 
 
+def test_voxels_are_boxes_in_the_world_without_their_shared_faces(ax):
+    indices = [[1, 0, 0, 0], [0, 9, 9, 9], [1, -1, 0, 0]]
+    grid = vf.Grid.from_indices(indices, batch_size=3, voxel_size=(2, 1, 1), origin=(10, 0, 0))
+    x = vf.SparseTensor([7.0, 8, 9], grid)
+    (boxes,) = vf.plot.voxels(x, x.values, sample=1).collections
+    assert sorted(boxes.get_array()) == [7] * 5 + [9] * 5
+    assert vf.plot.voxels(grid, "red", sample=1, ax=ax).dataLim.extents.tolist() == [8, 0, 12, 1]
+    assert not vf.plot.voxels(grid, sample=2).collections
+
+
 def test_bev_has_x_across_and_y_up(ax):
     features = np.zeros((1, 2, 3, 2))
     features[0, 0, 2] = 3, 4

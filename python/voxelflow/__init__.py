@@ -4,9 +4,12 @@ from voxelflow import data, io, layers, losses, metrics, plot, synthetic
 from voxelflow._library import library_path
 from voxelflow.ops.convert_kernel import convert_kernel
 from voxelflow.ops.convolution import sparse_conv3d, sparse_conv3d_transpose, submanifold_conv3d
+from voxelflow.ops.bev import voxel_align, voxel_align_fast, voxel_pool, voxel_pool_fast
+from voxelflow.ops.bev_plan import BevPlan, bev_plan
 from voxelflow.ops.downsample import spdownsample
 from voxelflow.ops.earth_movers import earth_movers_distance, earth_movers_matching
 from voxelflow.ops.farthest_points import farthest_point_sample
+from voxelflow.ops.frustum import frustum_geometry
 from voxelflow.ops.gather_points import gather_points, knn_interpolate
 from voxelflow.ops.grid import Grid
 from voxelflow.ops.hard_voxelize import hard_voxelize
@@ -30,6 +33,7 @@ from voxelflow.ops.sparse_tensor import SparseTensor, concat
 __version__ = "0.1.0"
 
 __all__ = [
+    "BevPlan",
     "Grid",
     "KernelMap",
     "PointTensor",
@@ -38,6 +42,7 @@ __all__ = [
     "avg_pool_batch",
     "avg_pool_single",
     "ball_query",
+    "bev_plan",
     "chamfer_distance",
     "concat",
     "convert_kernel",
@@ -45,6 +50,7 @@ __all__ = [
     "earth_movers_distance",
     "earth_movers_matching",
     "farthest_point_sample",
+    "frustum_geometry",
     "gather_points",
     "global_avg_pool",
     "global_max_pool",
@@ -72,4 +78,8 @@ __all__ = [
     "submanifold_conv3d",
     "synthetic",
     "voxel_to_point",
+    "voxel_align",
+    "voxel_align_fast",
+    "voxel_pool",
+    "voxel_pool_fast",
 ]

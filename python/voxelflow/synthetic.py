@@ -1,11 +1,11 @@
-"""Generated shapes and LiDAR scans, for trying things without a data set."""
+"""Generated shapes, LiDAR scans and cameras, for trying things without a data set."""
 
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["STREET_CLASSES", "Scan", "street_scan", "surface"]
+__all__ = ["STREET_CLASSES", "Scan", "camera_rig", "street_scan", "surface"]
 
 Array: TypeAlias = NDArray[Any]
 
@@ -37,6 +37,29 @@ def surface(count: int, seed: int = 0) -> Array:
     height = tube * np.sin(across) + 0.2 * np.sin(waves * around + phase)
     points = np.stack([radius * np.cos(around), radius * np.sin(around), height], axis=1)
     return points.astype(np.float32)
+
+
+def camera_rig(image_size: tuple[int, int], seed: int = 0) -> tuple[Array, Array]:
+    """Six cameras around a car's roof, each a degree or so askew. The ego's origin is on the road.
+
+    Returns float32 `intrinsics` `[6,3,3]` and `camera_to_ego` `[6,4,4]`.
+
+    >>> [array.shape for array in vf.synthetic.camera_rig((128, 352))]
+    [(6, 3, 3), (6, 4, 4)]
+    """
+    rng = np.random.default_rng(seed)
+    height, width = image_size
+    intrinsics, camera_to_ego = np.zeros((6, 3, 3), np.float32), np.zeros((6, 4, 4), np.float32)
+    for camera, degrees in enumerate((0, -55, -110, 180, 110, 55)):
+        focal = (0.5 if degrees == 180 else 0.8) * width
+        intrinsics[camera] = [[focal, 0, width / 2], [0, focal, 0.3 * height], [0, 0, 1]]
+        heading = np.array([np.cos(np.radians(degrees)), np.sin(np.radians(degrees)), 0])
+        forward, down = np.array([heading, [0, 0, -1]]) + rng.normal(0, 0.012, (2, 3))
+        right = np.cross(down, forward)
+        axes = np.stack([right, np.cross(forward, right), forward], axis=1)
+        camera_to_ego[camera, :3, :3] = axes / np.linalg.norm(axes, axis=0)
+        camera_to_ego[camera, :, 3] = [*(0.6 * heading[:2]), _SENSOR_HEIGHT - 0.15, 1]
+    return intrinsics, camera_to_ego
 
 
 def street_scan(seed: int = 0, beams: int = 64, columns: int = 2048) -> Scan:

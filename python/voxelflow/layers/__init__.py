@@ -1,6 +1,7 @@
 """Keras layers."""
 
 from voxelflow.layers.convolution import SparseConv3D, SparseConv3DTranspose, SubmanifoldConv3D
+from voxelflow.layers.bev import LiftSplat, VoxelAlign, VoxelPool
 from voxelflow.layers.nn_distance import NnDistance
 from voxelflow.layers.normalization import SparseBatchNormalization, SparseGroupNormalization
 from voxelflow.layers.pointnet import FeaturePropagation, SetAbstraction
@@ -20,6 +21,7 @@ __all__ = [
     "Devoxelize",
     "FeaturePropagation",
     "KernelMapInput",
+    "LiftSplat",
     "NnDistance",
     "SetAbstraction",
     "SparseAdd",
@@ -39,4 +41,6 @@ __all__ = [
     "ToBev",
     "ToDense",
     "Voxelize",
+    "VoxelAlign",
+    "VoxelPool",
 ]

@@ -1,0 +1,9 @@
+load("//bazel:feature.bzl", "voxelflow_feature")
+
+voxelflow_feature(
+    name = "bev",
+    deps = [
+        "//tf_ops/clouds",
+        "//tf_ops/segments",
+    ],
+)

@@ -1,0 +1,103 @@
+// From pixels and depths to map cells, in float64 whatever the calibration's type.
+#include "tf_ops/bev/bev.h"
+#include "tf_ops/core/executor.h"
+
+namespace voxelflow {
+namespace {
+
+// x -> linear * x + offset.
+struct Affine {
+  double linear[3][3], offset[3];
+
+  VF_HOST_DEVICE double Apply(int axis, double x, double y, double z) const {
+    return linear[axis][0] * x + (linear[axis][1] * y + linear[axis][2] * z + offset[axis]);
+  }
+};
+
+// A singular matrix gives values that are not finite.
+template <typename T>
+VF_HOST_DEVICE Affine Inverse(const T* matrix) {
+  const auto at = [&](int row, int column) -> double { return matrix[row % 3 * 3 + column % 3]; };
+  const auto cofactor = [&](int i, int j) {
+    return RoundedProduct(at(i + 1, j + 1), at(i + 2, j + 2)) -
+           RoundedProduct(at(i + 1, j + 2), at(i + 2, j + 1));
+  };
+  const double determinant =
+      at(0, 0) * cofactor(0, 0) + at(0, 1) * cofactor(0, 1) + at(0, 2) * cofactor(0, 2);
+  Affine inverse = {};
+  for (int i = 0; i < 3; ++i) {
+    for (int j = 0; j < 3; ++j) inverse.linear[i][j] = cofactor(j, i) / determinant;
+  }
+  return inverse;
+}
+
+struct Camera {
+  // From (u, v, d) after augmentation to before it, and from (u*d, v*d, d) to cells.
+  Affine undo, to_cells;
+};
+
+template <typename T>
+void FindCameras(Executor& executor, const OpCall& call, int64_t count, Camera* cameras) {
+  const T *intrinsics = call.input<T>("intrinsics"), *to_ego = call.input<T>("camera_to_ego");
+  const T *post_rots = call.input<T>("post_rots"), *post_trans = call.input<T>("post_trans");
+  const double *lower = call.input<double>("lower"), *cell_size = call.input<double>("cell_size");
+  executor.ForEach(count, [=] VF_HOST_DEVICE(int64_t i) {
+    const Affine unproject = Inverse(intrinsics + 9 * i);
+    const T* const shift = post_trans + 3 * i;
+    Camera camera = {Inverse(post_rots + 9 * i), {}};
+    for (int axis = 0; axis < 3; ++axis) {
+      camera.undo.offset[axis] = -camera.undo.Apply(axis, shift[0], shift[1], shift[2]);
+      const T* const row = to_ego + 16 * i + 4 * axis;
+      for (int j = 0; j < 3; ++j) {
+        const double sum = row[0] * unproject.linear[0][j] + row[1] * unproject.linear[1][j] +
+                           row[2] * unproject.linear[2][j];
+        camera.to_cells.linear[axis][j] = sum / cell_size[axis];
+      }
+      camera.to_cells.offset[axis] = (row[3] - lower[axis]) / cell_size[axis];
+    }
+    cameras[i] = camera;
+  });
+}
+
+// A CPU task takes a whole image row, to keep its camera in registers; a GPU thread takes a point.
+constexpr bool kWholeRows = std::is_same_v<Executor, CpuExecutor>;
+
+template <typename T>
+void LiftPixels(Executor& executor, const OpCall& call, int64_t count, const Camera* cameras,
+                T* geom) {
+  const double *us = call.input<double>("us"), *vs = call.input<double>("vs");
+  const double* depths = call.input<double>("depths");
+  const uint32_t width = call.size("w"), height = call.size("h"), bins = call.size("D");
+  const uint32_t run = kWholeRows ? width : 1;
+  const auto lift = [=] VF_HOST_DEVICE(int64_t task) {
+    const uint32_t first = task * run, line = first / width, column = first % width;
+    const Camera camera = cameras[line / height / bins];
+    const double v = vs[line % height], d = depths[line / height % bins];
+    for (int64_t i = 0; i < run; ++i) {
+      const double u = us[column + i], z = camera.undo.Apply(2, u, v, d);
+      const double x = camera.undo.Apply(0, u, v, d) * z, y = camera.undo.Apply(1, u, v, d) * z;
+      for (int axis = 0; axis < 3; ++axis) {
+        geom[3 * (first + i) + axis] = camera.to_cells.Apply(axis, x, y, z);
+      }
+    }
+  };
+  executor.ForEach(count * bins * height * (width / run), lift, 1 + (1 << 14) / run);
+}
+
+}  // namespace
+
+void FrustumGeometry(Executor& executor, OpCall& call) {
+  WithPositionType(call.tensor("intrinsics").dtype, [&](auto type) {
+    using T = decltype(type);
+    const int64_t count = call.size("B") * call.size("N");
+    const int64_t points = ElementCount({count, call.size("D"), call.size("h"), call.size("w")});
+    Require(points < kRowLimit, "geom would hold ", points, " points; the limit is 2^31");
+    T* const geom = call.output<T>("geom");
+    if (points == 0) return;
+    const auto cameras = executor.Allocate<Camera>(count);
+    FindCameras<T>(executor, call, count, cameras.get());
+    LiftPixels(executor, call, count, cameras.get(), geom);
+  });
+}
+
+}  // namespace voxelflow

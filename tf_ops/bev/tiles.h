@@ -1,0 +1,90 @@
+// On the CPU a task lists the terms of one tile of its output, which stay in cache, and sums them.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <vector>
+
+#include "tf_ops/core/cpu_executor.h"
+#include "tf_ops/core/feature.h"
+
+namespace voxelflow {
+
+inline constexpr int64_t kTileBytes = 1 << 17, kTilePairs = 1 << 13;
+// Tiles are whole cache lines of a channels-first map, and of depth.
+inline constexpr int64_t kTileStep = 16;
+
+template <typename T>
+class TileBuffer {
+ public:
+  // Keeps no contents.
+  T* Reserve(CpuExecutor& executor, int64_t count) {
+    if (count > capacity_) {
+      capacity_ = Larger(count, 2 * capacity_);
+      memory_ = executor.Allocate<T>(capacity_);
+    }
+    return memory_.get();
+  }
+
+ private:
+  Scratch<T> memory_;
+  int64_t capacity_ = 0;
+};
+
+// What one thread reuses from tile to tile.
+template <typename T>
+struct TileWorkspace {
+  CpuExecutor executor;
+  TileBuffer<uint32_t> splits, rows, owners;
+  TileBuffer<Accumulator<T>> weights, shares, dots, grad_depth;
+  TileBuffer<T> tile, turned;
+  TileBuffer<bool> marks;
+
+  template <typename U>
+  U* Reserve(TileBuffer<U>& buffer, int64_t count) {
+    return buffer.Reserve(executor, count);
+  }
+};
+
+// Rows a tile, given a row's bytes and its mean number of pairs.
+inline int64_t TileRows(int64_t row_bytes, int64_t row_pairs) {
+  const int64_t rows = Smaller(kTileBytes / row_bytes, kTilePairs / Larger<int64_t>(row_pairs, 1));
+  return Larger(rows / kTileStep * kTileStep, kTileStep);
+}
+
+// Calls body(workspace, sample, begin, end) on tiles of each sample's `rows`. Each thread works
+// through a stretch of its own before it helps the others: two that touch the same fresh huge page
+// would both clear it.
+template <typename T, typename Body>
+void ForEachTile(CpuExecutor& executor, int64_t samples, int64_t rows, int64_t tile_rows,
+                 Body body) {
+  struct alignas(64) Counter {
+    std::atomic<int64_t> taken{0};
+  };
+  const int64_t tiles = CeilDiv(rows, tile_rows), all = samples * tiles;
+  const int64_t stretches = Smaller<int64_t>(executor.num_threads(), all);
+  std::vector<Counter> counters(stretches);
+  executor.ParallelFor(stretches, [&](int64_t own, int) {
+    TileWorkspace<T> workspace = {executor.Serial()};
+    for (int64_t turn = 0; turn < stretches; ++turn) {
+      const int64_t stretch = (own + turn) % stretches, end = all * (stretch + 1) / stretches;
+      for (int64_t i; (i = all * stretch / stretches + counters[stretch].taken++) < end;) {
+        const int64_t begin = i % tiles * tile_rows;
+        body(workspace, i / tiles, begin, Smaller(begin + tile_rows, rows));
+      }
+    }
+  });
+}
+
+// Each value plus `offset`, which wraps around, must be under `limit`.
+inline void CheckRange(const char* name, const uint32_t* values, int64_t n, uint32_t offset,
+                       uint32_t limit) {
+  uint32_t bad = 0;
+  for (int64_t i = 0; i < n; ++i) bad |= values[i] + offset >= limit;
+  if (!bad) return;
+  const auto is_bad = [&](uint32_t value) { return value + offset >= limit; };
+  Refuse("the plan is corrupt: ", name, " must hold values under ", limit - offset, ", got ",
+         *std::find_if(values, values + n, is_bad));
+}
+
+}  // namespace voxelflow

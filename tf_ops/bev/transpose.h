@@ -1,0 +1,27 @@
+// Between channels first and channels last, for elements of 2, 4 or 8 bytes.
+#pragma once
+
+#include <cstdint>
+
+#include "tf_ops/core/op_call.h"
+
+namespace voxelflow {
+
+struct Matrices {
+  int64_t count, rows, columns;
+  int element_bytes;
+};
+
+void Transpose(CpuExecutor& executor, Matrices shape, const void* from, void* to);
+void Transpose(CudaExecutor& executor, Matrices shape, const void* from, void* to);
+
+// One matrix, on the calling thread. The pitches are the elements from one row to the next.
+void TransposeBlock(Matrices shape, const void* from, int64_t from_pitch, void* to,
+                    int64_t to_pitch);
+
+template <typename Body>
+void WithElementBits(int bytes, Body body) {
+  bytes == 2 ? body(uint16_t{}) : bytes == 4 ? body(uint32_t{}) : body(uint64_t{});
+}
+
+}  // namespace voxelflow
