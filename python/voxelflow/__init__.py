@@ -1,6 +1,6 @@
 """3D deep learning for TensorFlow and Keras 3."""
 
-from voxelflow import data, io, layers, losses, metrics, plot, synthetic
+from voxelflow import data, io, layers, losses, metrics, models, plot, synthetic
 from voxelflow._library import library_path
 from voxelflow.ops.convert_kernel import convert_kernel
 from voxelflow.ops.convolution import sparse_conv3d, sparse_conv3d_transpose, submanifold_conv3d
@@ -65,6 +65,7 @@ __all__ = [
     "max_pool_batch",
     "max_pool_single",
     "metrics",
+    "models",
     "nn_distance",
     "plot",
     "point_to_voxel",

@@ -1,0 +1,6 @@
+"""Ready-made networks."""
+
+from voxelflow.models.minkunet import MinkUNet
+from voxelflow.models.second import SecondBackbone
+
+__all__ = ["MinkUNet", "SecondBackbone"]
