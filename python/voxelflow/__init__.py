@@ -2,10 +2,10 @@
 
 from voxelflow import data, io, layers, losses, metrics, models, plot, synthetic
 from voxelflow._library import library_path
-from voxelflow.ops.convert_kernel import convert_kernel
-from voxelflow.ops.convolution import sparse_conv3d, sparse_conv3d_transpose, submanifold_conv3d
 from voxelflow.ops.bev import voxel_align, voxel_align_fast, voxel_pool, voxel_pool_fast
 from voxelflow.ops.bev_plan import BevPlan, bev_plan
+from voxelflow.ops.convert_kernel import convert_kernel
+from voxelflow.ops.convolution import sparse_conv3d, sparse_conv3d_transpose, submanifold_conv3d
 from voxelflow.ops.downsample import spdownsample
 from voxelflow.ops.earth_movers import earth_movers_distance, earth_movers_matching
 from voxelflow.ops.farthest_points import farthest_point_sample
@@ -78,9 +78,9 @@ __all__ = [
     "spdownsample",
     "submanifold_conv3d",
     "synthetic",
-    "voxel_to_point",
     "voxel_align",
     "voxel_align_fast",
     "voxel_pool",
     "voxel_pool_fast",
+    "voxel_to_point",
 ]

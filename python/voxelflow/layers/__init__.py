@@ -1,7 +1,7 @@
 """Keras layers."""
 
-from voxelflow.layers.convolution import SparseConv3D, SparseConv3DTranspose, SubmanifoldConv3D
 from voxelflow.layers.bev import LiftSplat, VoxelAlign, VoxelPool
+from voxelflow.layers.convolution import SparseConv3D, SparseConv3DTranspose, SubmanifoldConv3D
 from voxelflow.layers.nn_distance import NnDistance
 from voxelflow.layers.normalization import SparseBatchNormalization, SparseGroupNormalization
 from voxelflow.layers.pointnet import FeaturePropagation, SetAbstraction
@@ -40,7 +40,7 @@ __all__ = [
     "SubmanifoldConv3D",
     "ToBev",
     "ToDense",
-    "Voxelize",
     "VoxelAlign",
     "VoxelPool",
+    "Voxelize",
 ]

@@ -3,7 +3,4 @@
 from voxelflow.losses.chamfer import ChamferDistance
 from voxelflow.losses.earth_movers import EarthMoversDistance
 
-__all__ = [
-    "ChamferDistance",
-    "EarthMoversDistance",
-]
+__all__ = ["ChamferDistance", "EarthMoversDistance"]
