@@ -18,7 +18,7 @@ BUILDIFIER = $$(cd bazel && $(abspath $(BIN))/python -c \
   "import tools; print(tools.conda_prefix('buildifier', 'buildifier'))")/bin/buildifier
 CONFIGURE = PYTHON=$(BIN)/python ./configure.sh
 
-.PHONY: build demo test bench fuzz gpu-check wheel lint format clean always
+.PHONY: build demo test bench report docs fuzz gpu-check wheel lint format clean always
 
 build: $(PACKAGE)/libvoxelflow.so
 
@@ -30,6 +30,12 @@ test: build build/tests/built
 
 bench: build $(PEERS_VENV)/ready
 	$(BIN)/python -m benchmarks --peers-python $(PEERS_VENV)/bin/python $(ARGS)
+
+report: $(VENV)/ready
+	$(BIN)/python -m benchmarks.report
+
+docs: build
+	$(BIN)/python docs/build_reference.py
 
 fuzz: build
 	$(CONFIGURE) > /dev/null
