@@ -1,6 +1,7 @@
 """The valid calls that the fuzzer spoils: those of the GPU check."""
 
 import collections
+import types
 
 import numpy as np
 
@@ -14,7 +15,8 @@ class _Recorder:
     """Stands in for the GPU check's `Comparison`."""
 
     def __init__(self, library):
-        self.library = library
+        # A sanitized build has no CUDA kernels.
+        self.library = types.SimpleNamespace(cpu=library.cpu, cuda=library.cpu)
         self.recorded = collections.defaultdict(list)
 
     def __call__(self, op, *inputs, ulps=0, **attributes):
@@ -34,6 +36,7 @@ def small_calls(path):
     library = Library(path)
     recorder = _Recorder(library)
     assert not run_modules("cases", [], recorder)
+    assert recorder.recorded.keys() == library.ops.keys(), "an op has no case in the GPU check"
     return {
         op: [call for call in calls if size_of(call) < SMALL_BYTES] or [min(calls, key=size_of)]
         for op, calls in recorder.recorded.items()

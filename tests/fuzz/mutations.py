@@ -1,14 +1,19 @@
 """Ways to spoil a valid call of an op."""
 
+import contextlib
+import math
+
 import numpy as np
 
-from tests.standalone.library import BFLOAT16, cast
+from tests.standalone.library import cast
 
 INT32, INT64 = np.iinfo(np.int32), np.iinfo(np.int64)
 EXTREME_INTS = [0, 1, -1, -2, 2, 3, 33, 1000, 4097, 2**16, 2**21, 2**30, -(2**30), 2**30 + 1]
 EXTREME_INTS += [INT32.max, INT32.max - 1, INT32.min, 2**31, 2**32, INT64.max, INT64.min]
+EXTREME_SIZES = [4097, 2**21, 2**30 + 1, INT32.max, 2**31, 2**32 + 1]
 EXTREME_FLOATS = [0.0, -0.0, -1.0, 1e-45, 1e-20, 2.0**31, -(2.0**31), 1e19, 3e38, -3e38, 1e308]
 EXTREME_FLOATS += [np.nan, np.inf, -np.inf]
+MOST_ELEMENTS = 200_000
 
 
 def _pick(rng, choices):
@@ -20,14 +25,20 @@ def _extreme_element(rng, array):
         # One past the largest index in use is the likeliest to slip through.
         near = [int(array.max()) + 1, int(array.min()) - 1] if array.size else []
         value = _pick(rng, EXTREME_INTS + near * 5)
+        if array.dtype == np.int64 and rng.random() < 0.2:
+            # A grid's frame holds the bits of floats.
+            return np.float64(_pick(rng, EXTREME_FLOATS)).view(np.int64)
         return np.array(value % 2**64, np.uint64).astype(array.dtype)
     with np.errstate(over="ignore"):
         return cast(np.array([_pick(rng, EXTREME_FLOATS)]), array.dtype)[0]
 
 
 def _resized(array, axis, size):
-    if array.shape[axis] == 0:
-        return np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
+    shape = (*array.shape[:axis], size, *array.shape[axis + 1 :])
+    if math.prod(filter(None, shape)) > max(2 * array.size, MOST_ELEMENTS):
+        return array
+    if array.size == 0:
+        return np.zeros(shape, array.dtype)
     return array.take(np.arange(size) % array.shape[axis], axis)
 
 
@@ -49,9 +60,22 @@ def reorder_elements(rng, array):
     return flat.reshape(array.shape)
 
 
-def scale_elements(rng, array):
-    if array.dtype.kind != "f" and array.dtype != BFLOAT16:
+def move_columns(rng, array):
+    """Keeps order and uniqueness, so that a grid stays valid up to the edge of the coordinates."""
+    if not array.size or array.ndim == 0:
         return array
+    moved = array.astype(np.int64)
+    columns = moved[..., _pick(rng, [slice(1, None), slice(-1, None), slice(1, 2), slice(0, 1)])]
+    columns *= _pick(rng, [1, 1, 2**10, 2**17, 2**27])
+    edges = [2**30 - columns.max(initial=0), -(2**30) - columns.min(initial=0)]
+    with np.errstate(over="ignore"):
+        columns += _pick(rng, [0, *edges])
+    return moved.astype(array.dtype)
+
+
+def scale_elements(rng, array):
+    if array.dtype.kind in "iub":
+        return move_columns(rng, array)
     with np.errstate(all="ignore"):
         return cast(cast(array, np.float64) * 10.0 ** rng.integers(-40, 40), array.dtype)
 
@@ -66,6 +90,11 @@ def change_size(rng, array):
         return array
     axis = rng.integers(array.ndim)
     size = array.shape[axis]
+    if size and not array.size and rng.random() < 0.7:
+        # An empty tensor's sizes cost nothing, and carry a grid's extent and batch size.
+        shape = [*array.shape[:axis], _pick(rng, EXTREME_SIZES), *array.shape[axis + 1 :]]
+        with contextlib.suppress(ValueError):
+            return np.zeros(shape, array.dtype)
     return _resized(array, axis, _pick(rng, [0, 1, max(size - 1, 0), size + 1]))
 
 
@@ -98,10 +127,12 @@ _ON_ONE_INPUT = [*[spoil_elements] * 4, reorder_elements, scale_elements, change
 
 def mutate(rng, inputs, attributes):
     inputs, attributes = list(inputs), dict(attributes)
+    # TensorFlow checks the types, whose attributes are capitals, before an op sees them.
+    names = sorted(name for name in attributes if name.islower())
     for _ in range(_pick(rng, [1, 1, 1, 2, 3])):
         draw = rng.random()
-        if draw < 0.25 and attributes:
-            name = _pick(rng, sorted(attributes))
+        if draw < 0.25 and names:
+            name = _pick(rng, names)
             attributes[name] = spoil_attribute(rng, attributes[name])
         elif draw > 0.85:
             resize_everywhere(rng, inputs)

@@ -23,7 +23,7 @@ class Kernels(Library):
         self.garbage = threads
         try:
             return [output.tobytes() for output in self.run(op, inputs, attributes, threads)[0]]
-        except (ValueError, MemoryError):
+        except ValueError:
             return None
 
     def __call__(self, op, inputs, attributes):
@@ -52,6 +52,7 @@ class TensorFlowOps:
 
         self.tf, self.ops = tf, Library(path).ops
         self.module = tf.load_op_library(vf.library_path())
+        tf.ones([1]) + 1  # Starts the threads, whose stacks would count against the memory limit.
 
     def __call__(self, op, inputs, attributes):
         tf, function = self.tf, getattr(self.module, op)
@@ -61,12 +62,18 @@ class TensorFlowOps:
             tensors = dict(zip(self.ops[op], map(as_tensor, inputs), strict=True))
             return tf.nest.flatten(function(**tensors, **attributes))
 
-        try:
-            with tf.Graph().as_default():
-                declared = call(lambda x: tf.raw_ops.Placeholder(dtype=x.dtype, shape=x.shape))
-            outputs = call(tf.constant)
-        except (ValueError, tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError):
+        def attempt(as_tensor):
+            try:
+                return call(as_tensor)
+            except (ValueError, tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError):
+                return None
+
+        with tf.Graph().as_default():
+            declared = attempt(lambda x: tf.raw_ops.Placeholder(dtype=x.dtype, shape=x.shape))
+        outputs = attempt(tf.constant)
+        if outputs is None:
             return False
+        assert declared is not None, "the shape function refuses what the kernel takes"
         for promise, output in zip(declared, outputs, strict=True):
             promise.shape.assert_is_compatible_with(output.shape)
         return True

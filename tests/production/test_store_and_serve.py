@@ -1,0 +1,42 @@
+import pytest
+
+import voxelflow as vf
+from tests.production import families, stored
+from tests.production.processes import in_new_processes
+from tests.support import ROOT, run_python
+
+SERVE = """
+import pathlib, sys
+import numpy as np, tensorflow as tf
+
+tf.load_op_library(sys.argv[1])
+for place in (place for folder in sys.argv[2:] for place in pathlib.Path(folder).iterdir()):
+    model, call = tf.saved_model.load(place / "saved_model"), np.load(place / "call.npz")
+    leaves = [tf.constant(call[key]) for key in call if key != "output"]
+    # The functions' leaves tell a dense form from a ragged one.
+    (spec,) = (
+        spec
+        for (spec,), _ in (f.structured_input_signature for f in model.serve.concrete_functions)
+        if [x.dtype for x in tf.nest.flatten(spec, True)] == [x.dtype for x in leaves]
+    )
+    output = model.serve(tf.nest.pack_sequence_as(spec, leaves, expand_composites=True))
+    np.testing.assert_allclose(output, call["output"], rtol=1e-5, atol=1e-5)
+    print(place.name)
+assert "voxelflow" not in sys.modules
+"""
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    """What this version stores, then what each release stored."""
+    stored.write(now := tmp_path_factory.mktemp("stored"))
+    return [now, *sorted(ROOT.glob("tests/stored/*"))]
+
+
+def test_keras_and_weights_files_reload_in_a_new_process(folders):
+    in_new_processes(*((stored.check_keras_files, folder) for folder in folders))
+
+
+def test_a_saved_model_needs_only_the_library(folders):
+    served = run_python(SERVE, vf.library_path(), *folders).split()
+    assert sorted(served) == sorted([*families.FAMILIES] * len(folders))
