@@ -1,4 +1,5 @@
 // Runs the custom call, on XLA's thread pool or stream.
+#include <memory>
 #include <string>
 
 #include "tf_ops/core/cpu_executor.h"
@@ -35,7 +36,11 @@ class XlaDeviceAllocator final : public Allocator {
   explicit XlaDeviceAllocator(ffi::ScratchAllocator& scratch) : scratch_(scratch) {}
 
   void* Allocate(size_t bytes) override {
-    return scratch_.Allocate(bytes, kScratchAlignment).value_or(nullptr);
+    // XLA refuses a request for more alignment than this.
+    constexpr size_t kXlaAlignment = 16;
+    size_t space = bytes + kScratchAlignment - kXlaAlignment;
+    void* memory = scratch_.Allocate(space, kXlaAlignment).value_or(nullptr);
+    return memory ? std::align(kScratchAlignment, bytes, memory, space) : nullptr;
   }
   void Free(void*) override {}
 
