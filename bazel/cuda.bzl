@@ -9,7 +9,12 @@ def _nvcc_objects(context):
     flags = [
         "-x=cu",
         "-c",
-        "-O3",
+
+        # For the host's part, which only queues kernels. Device code is always fully optimised.
+        "-O1",
+
+        # As on the CPU, fused multiply-adds are written out. The emulation then rounds alike.
+        "-fmad=false",
         "-std=c++17",
         "-I.",
         "-DNDEBUG",

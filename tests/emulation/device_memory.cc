@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <mutex>
 
@@ -32,6 +33,7 @@ struct Allocation {
 std::mutex device_mutex;
 std::map<void*, Allocation> allocations;
 size_t bytes_in_use = 0;
+std::atomic<int> waits{0};
 
 size_t RoundUp(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
@@ -75,3 +77,11 @@ cudaError_t cudaFreeAsync(void* memory, cudaStream_t) {
   munmap(block.pages - kPage, block.page_bytes + 2 * kPage);
   return cudaSuccess;
 }
+
+cudaError_t cudaStreamSynchronize(cudaStream_t) {
+  ++waits;
+  return cudaSuccess;
+}
+
+// How often kernels have made the host wait for the device.
+extern "C" __attribute__((visibility("default"))) int voxelflow_emulated_waits() { return waits; }

@@ -32,7 +32,7 @@ struct Event {
   cudaEvent_t handle;
 };
 
-void Synchronize() { CheckCuda(cudaStreamSynchronize(nullptr), "finish its work"); }
+void Synchronize() { CheckCuda(cudaDeviceSynchronize(), "finish its work"); }
 
 CopyBytes Copier(cudaMemcpyKind kind) {
   return [kind](void* to, const void* from, size_t bytes) {

@@ -104,7 +104,14 @@ struct ScalarFragments {
 
   __device__ static void MulAdd(const Left& left, const Right& right, Sums& sums) {
 #pragma unroll
-    for (int i = 0; i < 8; ++i) sums.x[i] += left.x[i / 2] * right.x[i % 2];
+    for (int i = 0; i < 8; ++i) {
+#ifdef __CUDA_ARCH__
+      sums.x[i] = fma(left.x[i / 2], right.x[i % 2], sums.x[i]);
+#else
+      // In the emulation, fma would be a library call.
+      sums.x[i] += left.x[i / 2] * right.x[i % 2];
+#endif
+    }
   }
 
   __device__ static void Store(const Sums& sums, Accumulator<T>* square) {

@@ -15,9 +15,10 @@ inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kWholeWarp = 0xffffffffu;
 
 inline void CheckCuda(cudaError_t error, const char* action) {
-  if (error != cudaSuccess) {
-    throw Error(ErrorCode::kInternal, "CUDA failed to ", action, ": ", cudaGetErrorString(error));
-  }
+  if (error == cudaSuccess) return;
+  // Otherwise CUB would find this error after its next launch on this thread.
+  cudaGetLastError();
+  throw Error(ErrorCode::kInternal, "CUDA failed to ", action, ": ", cudaGetErrorString(error));
 }
 
 inline cudaStream_t StreamOf(const CudaExecutor& executor) {

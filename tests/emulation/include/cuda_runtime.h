@@ -35,6 +35,8 @@ inline const char* cudaGetErrorString(cudaError_t error) {
   return kMessages[error];
 }
 
+inline cudaError_t cudaGetLastError() { return cudaSuccess; }
+
 using cudaStream_t = void*;
 
 struct cudaLaunchConfig_t {
@@ -117,9 +119,11 @@ inline cudaError_t cudaMemsetAsync(void* memory, int byte, size_t bytes, cudaStr
   return emulation::OnDevice([=] { memset(memory, byte, bytes); });
 }
 
-inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaStreamSynchronize(cudaStream_t);
 
 // The rest is for the GPU check alone.
+inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
+
 using cudaMemPool_t = void*;
 enum { cudaMemPoolAttrReleaseThreshold };
 inline cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t*, int) { return cudaSuccess; }
