@@ -2,7 +2,12 @@
 
 import importlib.util
 
+from tests.gpu_check.compare import require_close
+
 REPEATS = 20
+
+# By the size of an element. Sums of many thousand terms differ more than those of cases/ do.
+ULPS = {2: 2, 4: 2**10, 8: 2**10}
 
 
 class Timer:
@@ -17,9 +22,17 @@ class Timer:
     def size(self, real, rehearsal):
         return rehearsal if self.rehearse else real
 
-    def ours(self, op, *inputs, **attributes):
-        """The op's outputs, and its mean milliseconds."""
-        return self.library.run(op, inputs, attributes, 0, 1 if self.rehearse else REPEATS)
+    def ours(self, op, *inputs, unique=True, **attributes):
+        """The op's outputs, and its mean milliseconds.
+
+        A `unique` result must agree with the CPU's. Only inputs this large fill a card, as a race
+        between blocks may need.
+        """
+        repeats = 1 if self.rehearse else REPEATS
+        outputs, milliseconds = self.library.run(op, inputs, attributes, 0, repeats)
+        for index, want in enumerate(self.library.cpu(op, *inputs, **attributes) if unique else []):
+            require_close(outputs[index], want, ULPS.get(want.itemsize), f"output {index} of {op}")
+        return outputs, milliseconds
 
     def tensors(self, *arrays):
         return [self.torch.from_numpy(array).to(self.device) for array in arrays]

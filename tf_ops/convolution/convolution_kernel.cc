@@ -11,6 +11,11 @@ const Accumulator<T>* ReadWeights(const OpCall& call, const char* name) {
   return call.tensor(name).size() > 0 ? call.input<Accumulator<T>>(name) : nullptr;
 }
 
+KernelMap ReadMap(Executor& executor, const OpCall& call) {
+  return ReadKernelMap(executor, call, call.size("N"), call.size("M"),
+                       call.attributes().Bool("trusted"));
+}
+
 // Of the forward convolution, which the kernel's shape describes.
 Channels ChannelsOf(const OpCall& call) {
   const int64_t groups = call.size("groups");
@@ -27,7 +32,7 @@ Epilogue<T> ReadEpilogue(const OpCall& call) {
 template <typename T>
 void RunConvolution(Executor& executor, OpCall& call, bool transposed, const char* values,
                     const Epilogue<T>& epilogue, const char* output) {
-  const KernelMap map = ReadKernelMap(executor, call, call.size("N"), call.size("M"));
+  const KernelMap map = ReadMap(executor, call);
   const Channels forward = ChannelsOf(call);
   const Convolution<T> convolution = {
       transposed ? map.Transposed() : map,
@@ -100,11 +105,10 @@ void SparseConvKernelGrad(Executor& executor, OpCall& call) {
   WithFeatureType(call.tensor("values").dtype, [&](auto type) {
     using T = decltype(type);
     ReadWeights<T>(call, "kernel");
-    SumOuterProducts<T>(
-        executor,
-        {ReadKernelMap(executor, call, call.size("N"), call.size("M")), ChannelsOf(call),
-         call.input<T>("values"), call.input<T>("grad_output"),
-         call.output<Accumulator<T>>("grad_kernel"), call.attributes().Bool("allow_tf32")});
+    SumOuterProducts<T>(executor,
+                        {ReadMap(executor, call), ChannelsOf(call), call.input<T>("values"),
+                         call.input<T>("grad_output"), call.output<Accumulator<T>>("grad_kernel"),
+                         call.attributes().Bool("allow_tf32")});
   });
 }
 

@@ -100,13 +100,15 @@ void BiasGradShapes(ShapeCheck& shapes) {
       .Input("output_like: L")                                                            \
       .VF_KERNEL_MAP_INPUTS.VF_TYPES.Attr("L: {int32, float32, float64, bfloat16, half}") \
       .Attr("relu: bool = false")                                                         \
-      .Attr("allow_tf32: bool = false")
+      .Attr("allow_tf32: bool = false")                                                   \
+      .Attr("trusted: bool = false")
 
-#define VF_GRADIENT_INPUTS     \
-  Input("values: T")           \
-      .Input("kernel: W")      \
-      .Input("grad_output: T") \
-      .VF_KERNEL_MAP_INPUTS.VF_TYPES.Attr("allow_tf32: bool = false")
+#define VF_GRADIENT_INPUTS                                            \
+  Input("values: T")                                                  \
+      .Input("kernel: W")                                             \
+      .Input("grad_output: T")                                        \
+      .VF_KERNEL_MAP_INPUTS.VF_TYPES.Attr("allow_tf32: bool = false") \
+      .Attr("trusted: bool = false")
 
 REGISTER_OP("VoxelflowSparseConv")
     .VF_CONVOLUTION_INPUTS.Output("output: T")
@@ -125,6 +127,8 @@ output_like: Any tensor with `M` rows, such as the output's indices. Only its sh
 output: `[M,Cout]`.
 relu: Whether negative outputs become 0, after the bias and the residual.
 allow_tf32: Whether a GPU may round float32 factors to TensorFloat-32.
+trusted: Whether a GPU skips the validation of the map, for which the host would have to wait. A
+  corrupt map then gives meaningless values, but no access out of bounds.
 )");
 VF_REGISTER_KERNELS("VoxelflowSparseConv", ConvShapes, SparseConv, kStatic);
 

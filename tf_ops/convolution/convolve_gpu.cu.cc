@@ -3,6 +3,7 @@
 // that a tile needs few. Larger kernels are taken 32 offsets at a time, which bounds the memory.
 #include "tf_ops/convolution/block_product.h"
 #include "tf_ops/convolution/convolution.h"
+#include "tf_ops/kernel_map/clamped_map_gpu.h"
 
 namespace voxelflow {
 namespace {
@@ -25,13 +26,13 @@ struct Slab {
 };
 
 // Only the device knows a slab's number of pairs, so the threads stride over them.
-__global__ void FillSlabKernel(const KernelMap map, const Slab slab) {
-  const int64_t* const splits = map.offset_splits + slab.first_offset;
-  const int64_t threads = int64_t{gridDim.x} * blockDim.x, end = splits[slab.offsets];
-  for (int64_t pair = splits[0] + GlobalThreadIndex(); pair < end; pair += threads) {
-    const int k = FirstWhere(slab.offsets, [&](int64_t i) { return splits[i + 1] > pair; });
-    const int64_t rank = map.output.ranks[pair];
-    slab.sources[rank * slab.offsets + k] = map.input.RowOfRank(map.input.ranks[pair]);
+__global__ void FillSlabKernel(const ClampedMap map, const Slab slab) {
+  const auto split = [&](int64_t k) { return map.Split(slab.first_offset + k); };
+  const int64_t threads = int64_t{gridDim.x} * blockDim.x, end = split(slab.offsets);
+  for (int64_t pair = split(0) + GlobalThreadIndex(); pair < end; pair += threads) {
+    const int k = FirstWhere(slab.offsets, [&](int64_t i) { return split(i + 1) > pair; });
+    const int64_t rank = map.output.RankOfPair(pair);
+    slab.sources[rank * slab.offsets + k] = map.input.RowOfPair(pair);
     atomicOr(slab.masks + rank, 1u << k);
   }
 }
@@ -40,7 +41,7 @@ void FillSlab(CudaExecutor& executor, const KernelMap& map, const Slab& slab) {
   CheckCuda(cudaMemsetAsync(slab.masks, 0, map.output.rows * sizeof(uint32_t), StreamOf(executor)),
             "set memory");
   const int64_t blocks = CeilDiv(map.pairs * slab.offsets, map.offsets * kForEachThreads);
-  Launch(executor, FillSlabKernel, blocks, kForEachThreads, map, slab);
+  Launch(executor, FillSlabKernel, blocks, kForEachThreads, ClampedMap(map), slab);
 }
 
 // Carries the sums from slab to slab, and stores the last.
@@ -67,7 +68,7 @@ struct ImplicitGemm {
   Slab slab;
   // The ranks in the order that tiles take them; null for ascending.
   const int32_t* schedule;
-  KernelMapSide output;
+  ClampedSide output;
   Channels channels;
   ChunkedRows<T> values;
   // Its rows are [K, depth].
@@ -90,7 +91,7 @@ __global__ void __launch_bounds__(kProductThreads) ImplicitGemmKernel(const Impl
 
   const int64_t place = first_row + threadIdx.x;
   uint32_t mask = 0;
-  if (place < gemm.output.rows) {
+  if (place < gemm.output.rows()) {
     ranks[threadIdx.x] = gemm.schedule ? gemm.schedule[place] : place;
     mask = gemm.slab.masks[ranks[threadIdx.x]];
   }
@@ -129,7 +130,7 @@ __global__ void __launch_bounds__(kProductThreads) ImplicitGemmKernel(const Impl
   }
 
   product.Drain([&](int row, int column, Accumulator<T> sum) {
-    if (first_row + row >= gemm.output.rows || first_column + column >= channels.width) return;
+    if (first_row + row >= gemm.output.rows() || first_column + column >= channels.width) return;
     gemm.destination.Add(gemm.slab, gemm.output.RowOfRank(ranks[row]),
                          group * channels.width + first_column + column, sum);
   });
@@ -154,7 +155,7 @@ ChunkedRows<T> PackWeights(CudaExecutor& executor, const Convolution<T> convolut
 
 template <typename T>
 void MultiplySlab(CudaExecutor& executor, ImplicitGemm<T> gemm, bool allow_tf32) {
-  const int64_t rows = gemm.output.rows;
+  const int64_t rows = gemm.output.rows();
   const Channels channels = gemm.channels;
   const bool sort =
       gemm.slab.offsets > 1 && rows > kTileRows && channels.weights_an_offset() >= kWorthSorting;
@@ -180,7 +181,8 @@ template <typename T>
 void ScaleSlab(CudaExecutor& executor, const Convolution<T> convolution, const Slab slab,
                const Destination<T> destination) {
   const int64_t channels = convolution.channels.groups;
-  executor.ForEach(convolution.map.output.rows * channels, [=] VF_HOST_DEVICE(int64_t i) {
+  const ClampedSide output(convolution.map.output);
+  executor.ForEach(output.rows() * channels, [=] VF_HOST_DEVICE(int64_t i) {
     const int64_t rank = i / channels, channel = i % channels;
     Accumulator<T> sum = 0;
     for (uint32_t k = 0, mask = slab.masks[rank]; mask != 0; ++k, mask >>= 1) {
@@ -189,7 +191,7 @@ void ScaleSlab(CudaExecutor& executor, const Convolution<T> convolution, const S
       sum += Widen(convolution.values[source * channels + channel]) *
              Widen(convolution.Weights(slab.first_offset + k, channel)(0, 0));
     }
-    destination.Add(slab, convolution.map.output.RowOfRank(rank), channel, sum);
+    destination.Add(slab, output.RowOfRank(rank), channel, sum);
   });
 }
 
@@ -205,9 +207,7 @@ void Convolve(CudaExecutor& executor, const Convolution<T>& convolution) {
       executor.Allocate<uint32_t>(rows * Smaller<int64_t>(map.offsets, kSlabOffsets));
   const auto carried =
       executor.Allocate<Accumulator<T>>(map.offsets > kSlabOffsets ? rows * channels.outputs() : 0);
-  ImplicitGemm<T> gemm = {};
-  gemm.output = map.output;
-  gemm.channels = channels;
+  ImplicitGemm<T> gemm = {{}, nullptr, ClampedSide(map.output), channels};
   gemm.destination = {convolution.epilogue, convolution.output, carried.get(), channels.outputs()};
   Scratch<T> values, weights;
   if (!channels.is_depthwise()) {

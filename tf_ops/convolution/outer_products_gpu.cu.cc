@@ -2,6 +2,7 @@
 // piece is summed on its own, and an offset's pieces are then added in order.
 #include "tf_ops/convolution/block_product.h"
 #include "tf_ops/convolution/convolution.h"
+#include "tf_ops/kernel_map/clamped_map_gpu.h"
 
 namespace voxelflow {
 namespace {
@@ -12,7 +13,7 @@ constexpr int64_t kWantedBlocks = 1024, kShortestInterval = 256;
 // The host cannot see the offsets' sizes. The piece that offset k has in interval i gets the slot
 // i + k, which no other has; a slot may stay empty.
 struct Slots {
-  KernelMap map;
+  ClampedMap map;
   int64_t interval;
 
   struct Piece {
@@ -22,18 +23,18 @@ struct Slots {
   int64_t count() const { return map.pairs / interval + map.offsets; }
 
   VF_HOST_DEVICE int64_t First(int64_t offset) const {
-    return map.offset_splits[offset] / interval + offset;
+    return map.Split(offset) / interval + offset;
   }
 
   VF_HOST_DEVICE int64_t End(int64_t offset) const {
-    const int64_t end = map.offset_splits[offset + 1];
-    return end == map.offset_splits[offset] ? First(offset) : CeilDiv(end, interval) + offset;
+    const int64_t end = map.Split(offset + 1);
+    return end == map.Split(offset) ? First(offset) : CeilDiv(end, interval) + offset;
   }
 
   VF_HOST_DEVICE Piece operator[](int64_t slot) const {
     const int64_t offset = FirstWhere(map.offsets, [&](int64_t k) { return First(k + 1) > slot; });
-    return {Larger(map.offset_splits[offset], (slot - offset) * interval),
-            Smaller(map.offset_splits[offset + 1], (slot - offset + 1) * interval)};
+    return {Larger(map.Split(offset), (slot - offset) * interval),
+            Smaller(map.Split(offset + 1), (slot - offset + 1) * interval)};
   }
 };
 
@@ -63,12 +64,12 @@ __global__ void __launch_bounds__(kProductThreads) SplitGemmKernel(const SplitGe
 
   Product product(shared);
   const auto fetch = [&](int64_t first_pair) {
-    const auto at = [&](const ChunkedRows<T>& rows, const KernelMapSide& side, int pair,
+    const auto at = [&](const ChunkedRows<T>& rows, const ClampedSide& side, int pair,
                         int64_t column) -> const T* {
       if (first_pair + pair >= piece.end) return nullptr;
-      return rows.At(side.RowOfRank(side.ranks[first_pair + pair]), group, column);
+      return rows.At(side.RowOfPair(first_pair + pair), group, column);
     };
-    const KernelMap& map = gemm.slots.map;
+    const ClampedMap& map = gemm.slots.map;
     product.Fetch(
         [&](int pair, int row) { return at(gemm.values, map.input, pair, first_row + row); },
         [&](int pair, int column) {
@@ -96,13 +97,13 @@ void SumDepthwisePieces(CudaExecutor& executor, const KernelGradient<T> gradient
   const int64_t channels = gradient.channels.groups;
   executor.ForEach(slots.count() * channels, [=] VF_HOST_DEVICE(int64_t i) {
     const Slots::Piece piece = slots[i / channels];
-    const auto at = [&](const T* values, const KernelMapSide& side, int64_t pair) {
-      return Widen(values[side.RowOfRank(side.ranks[pair]) * channels + i % channels]);
+    const auto at = [&](const T* values, const ClampedSide& side, int64_t pair) {
+      return Widen(values[side.RowOfPair(pair) * channels + i % channels]);
     };
     Accumulator<T> sum = 0;
     for (int64_t pair = piece.begin; pair < piece.end; ++pair) {
-      sum += at(gradient.values, gradient.map.input, pair) *
-             at(gradient.grad_output, gradient.map.output, pair);
+      sum += at(gradient.values, slots.map.input, pair) *
+             at(gradient.grad_output, slots.map.output, pair);
     }
     partial[i] = sum;
   });
@@ -132,7 +133,7 @@ void SumOuterProducts(CudaExecutor& executor, const KernelGradient<T>& gradient)
           ? CeilDiv(channels.groups, kProductThreads)
           : channels.groups * CeilDiv(channels.depth, side) * CeilDiv(channels.width, side);
   const int64_t interval = CeilDiv(map.pairs, CeilDiv(kWantedBlocks, blocks_a_piece));
-  const Slots slots = {map, Larger(interval, kShortestInterval)};
+  const Slots slots = {ClampedMap(map), Larger(interval, kShortestInterval)};
   const auto partial =
       executor.Allocate<Accumulator<T>>(slots.count() * channels.weights_an_offset());
   if (channels.is_depthwise()) {

@@ -55,11 +55,12 @@ struct KernelMap {
 // Checks the five inputs above, and binds "K" and "P".
 void CheckKernelMap(ShapeCheck& shapes);
 
-// Validates their contents against the row counts of the two grids. The GPU is waited for once.
+// Validates their contents against the row counts of the two grids. The GPU is waited for once,
+// or if the map is `trusted`, not at all: it must then be read as a ClampedMap.
 KernelMap ReadKernelMap(CpuExecutor& executor, const OpCall& call, int64_t input_rows,
-                        int64_t output_rows);
+                        int64_t output_rows, bool trusted = false);
 KernelMap ReadKernelMap(CudaExecutor& executor, const OpCall& call, int64_t input_rows,
-                        int64_t output_rows);
+                        int64_t output_rows, bool trusted = false);
 
 // Whether a map passes ReadKernelMap's checks: quicker than they are, but silent on the cause.
 bool IsValid(CpuExecutor& executor, const KernelMap& map);

@@ -70,11 +70,14 @@ void Validate(Executor& executor, const KernelMap map) {
 }  // namespace
 
 KernelMap ReadKernelMap(Executor& executor, const OpCall& call, int64_t input_rows,
-                        int64_t output_rows) {
+                        int64_t output_rows, [[maybe_unused]] bool trusted) {
   const KernelMap map = {call.size("K"), call.size("P"), call.input<int64_t>("offset_splits"),
                          ReadSide(call, "input_ranks", "input_order", input_rows),
                          ReadSide(call, "output_ranks", "output_order", output_rows)};
-#ifndef VOXELFLOW_DEVICE_CUDA
+#ifdef VOXELFLOW_DEVICE_CUDA
+  // A rank cannot be clamped to an empty grid.
+  if (trusted && (map.pairs == 0 || (input_rows > 0 && output_rows > 0))) return map;
+#else
   if (IsValid(executor, map)) return map;
 #endif
   Validate(executor, map);

@@ -6,15 +6,12 @@ namespace {
 
 // `values` points at the thread's first channel.
 template <int kWidth, typename T>
-__device__ void OfferRange(const Plan& plan, PairRange range, const T* __restrict__ values,
-                           int64_t channels, Maximum<Accumulator<T>> (&maxima)[kWidth]) {
-#pragma unroll 4
-  for (int64_t pair = range.begin; pair < range.end; ++pair) {
-    const uint32_t row = plan.Row(pair);
-    if (row == kNoRow) continue;
-    const auto pack = Pack<T, kWidth>::Load(values + row * channels);
+__device__ void OfferRange(const Plan& plan, PairRange range, const T* values, int64_t channels,
+                           Maximum<Accumulator<T>> (&maxima)[kWidth]) {
+  const auto offer = [&](int64_t, uint32_t row, const Pack<T, kWidth>& pack) {
     for (int i = 0; i < kWidth; ++i) maxima[i].Offer(Widen(pack.lanes[i]), row);
-  }
+  };
+  ForEachPack<kWidth>(plan, range, values, channels, offer);
 }
 
 template <int kWidth, typename T>
@@ -23,7 +20,7 @@ __global__ void __launch_bounds__(kPackThreads)
                       ChunkMaxima<Accumulator<T>> chunks) {
   int64_t slot, channel;
   if (!grid.Locate(slot, channel)) return;
-  const PairRange chunk = plan.ChunkInSlot(slot);
+  const PairRange chunk = Clamped(plan, plan.ChunkInSlot(slot));
   if (chunk.size() == 0) return;
   Maximum<Accumulator<T>> maxima[kWidth];
   OfferRange(plan, chunk, values + channel, grid.channels, maxima);
@@ -41,7 +38,7 @@ __global__ void __launch_bounds__(kPackThreads)
                         uint32_t* winners) {
   int64_t segment, channel;
   if (!grid.Locate(segment, channel)) return;
-  const PairRange range = plan.Range(segment);
+  const PairRange range = Clamped(plan, plan.Range(segment));
   Maximum<Accumulator<T>> maxima[kWidth];
   if (range.is_long()) {
 #pragma unroll
@@ -65,11 +62,11 @@ __global__ void __launch_bounds__(kPackThreads)
                          const T* per_segment, T* per_row) {
   int64_t row, channel;
   if (!grid.Locate(row, channel)) return;
-  const PairRange range = transposed.Range(row);
+  const PairRange range = Clamped(transposed, transposed.Range(row));
   Accumulator<T> sums[kWidth] = {};
   for (int64_t pair = range.begin; pair < range.end; ++pair) {
     const uint32_t segment = transposed.Row(pair);
-    if (segment == kNoRow) continue;
+    if (segment >= transposed.row_limit) continue;
     const auto rows = Pack<uint32_t, kWidth>::Load(winners + segment * grid.channels + channel);
     const auto prize = Pack<T, kWidth>::Load(per_segment + segment * grid.channels + channel);
     for (int i = 0; i < kWidth; ++i) sums[i] += rows.lanes[i] == row ? Widen(prize.lanes[i]) : 0;

@@ -6,6 +6,7 @@
 
 #include "tf_ops/core/cuda_launch.h"
 #include "tf_ops/core/feature.h"
+#include "tf_ops/segments/segments.h"
 
 namespace voxelflow {
 
@@ -48,5 +49,37 @@ struct PackGrid {
     return row < rows;
   }
 };
+
+// What exists of a range. The plan may not have been validated.
+__device__ inline PairRange Clamped(const Segments& segments, PairRange range) {
+  const int64_t end = Smaller(range.end, segments.pairs);
+  return {Smaller(range.begin, end), end};
+}
+
+// Calls take(pair, row, pack) for the pairs of a range that have a row, in order. `values` points
+// at the thread's first channel. Several loads are in flight at once, because a long range would
+// otherwise hold up the whole launch for two memory latencies a pair.
+template <int kWidth, typename T, typename Take>
+__device__ void ForEachPack(const Plan& plan, PairRange range, const T* __restrict__ values,
+                            int64_t channels, Take take) {
+  constexpr int kInFlight = 4;
+#pragma unroll 1
+  for (int64_t first = range.begin; first < range.end; first += kInFlight) {
+    uint32_t rows[kInFlight];
+    Pack<T, kWidth> packs[kInFlight] = {};
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      rows[i] = first + i < range.end ? plan.Row(first + i) : kNoRow;
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (rows[i] < plan.row_limit) packs[i] = Pack<T, kWidth>::Load(values + rows[i] * channels);
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (rows[i] < plan.row_limit) take(first + i, rows[i], packs[i]);
+    }
+  }
+}
 
 }  // namespace voxelflow

@@ -34,7 +34,7 @@ VF_HOST_DEVICE inline bool Rises(const Segments& segments, int64_t step) {
 
 // Valid input costs the GPU one wait.
 Plan ReadPlan(Executor& executor, const OpCall& call, const char* splits_name,
-              const char* rows_name, int64_t limit) {
+              const char* rows_name, int64_t limit, [[maybe_unused]] bool trusted) {
   const TensorView& rows = call.tensor(rows_name);
   Plan plan = {{rows.shape[0], rows.size(), nullptr}, call.input<uint32_t>(rows_name)};
   Require(plan.pairs < kRowLimit, rows_name, " must have under 2^31 entries, got ", plan.pairs);
@@ -44,6 +44,10 @@ Plan ReadPlan(Executor& executor, const OpCall& call, const char* splits_name,
     plan.count = call.tensor(splits_name).size() - 1;
     plan.splits = call.input<uint32_t>(splits_name);
   }
+#ifdef VOXELFLOW_DEVICE_CUDA
+  plan.row_limit = Smaller(limit, kRowLimit);
+  if (trusted) return plan;
+#endif
   const int64_t steps =
       CeilDiv(Larger(plan.pairs, plan.splits ? plan.count + 1 : 0), kEntriesAStep);
   const int64_t bad = executor.FindFirst(steps, [=] VF_HOST_DEVICE(int64_t step) {

@@ -42,6 +42,8 @@ struct Segments {
   // Null for a table.
   const uint32_t* splits;
   int64_t width = 0;
+  // The GPU skips a pair whose row is this or more.
+  uint32_t row_limit = kNoRow;
 
   VF_HOST_DEVICE int64_t Begin(int64_t segment) const {
     return splits ? splits[segment] : segment * width;
@@ -82,8 +84,8 @@ struct Plan : Segments {
 //
 //   sums[s] = (the sum over the pairs p of s of Weight(p) * values[Row(p)]) / Divisor(s)
 //
-// Any type with these three members will do for the SumSegments templates in sum_segments-inl.h
-// and sum_segments_gpu.h. Weight is not called where Row is kNoRow.
+// Any type with these three members will do for the SumSegments template in sum_segments-inl.h.
+// Weight is not called where Row is kNoRow.
 template <typename A>
 struct PlanTerms {
   const uint32_t* rows;
@@ -181,10 +183,11 @@ VF_DECLARE_SEGMENT_PRIMITIVES(CpuExecutor);
 VF_DECLARE_SEGMENT_PRIMITIVES(CudaExecutor);
 
 // Validates the contents of a plan whose rows must be under `limit`. A table needs no splits.
+// The GPU does not wait to validate a `trusted` plan: its primitives stay in bounds on any plan.
 Plan ReadPlan(CpuExecutor& executor, const OpCall& call, const char* splits_name,
-              const char* rows_name, int64_t limit);
+              const char* rows_name, int64_t limit, bool trusted = false);
 Plan ReadPlan(CudaExecutor& executor, const OpCall& call, const char* splits_name,
-              const char* rows_name, int64_t limit);
+              const char* rows_name, int64_t limit, bool trusted = false);
 
 #define VF_FOR_EACH_FEATURE_TYPE(macro, Executor) \
   macro(Executor, float) macro(Executor, double) macro(Executor, BFloat16) macro(Executor, Float16)

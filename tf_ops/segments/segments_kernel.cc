@@ -5,16 +5,18 @@
 namespace voxelflow {
 namespace {
 
+bool IsTrusted(const OpCall& call) { return call.attributes().Bool("trusted"); }
+
 Plan ReadRowsOfSegments(Executor& executor, const OpCall& call) {
-  return ReadPlan(executor, call, "splits", "rows", call.size("N"));
+  return ReadPlan(executor, call, "splits", "rows", call.size("N"), IsTrusted(call));
 }
 
 Plan ReadSegmentsOfRows(Executor& executor, const OpCall& call) {
-  return ReadPlan(executor, call, "row_splits", "segments", call.size("S"));
+  return ReadPlan(executor, call, "row_splits", "segments", call.size("S"), IsTrusted(call));
 }
 
 Plan ReadTable(Executor& executor, const OpCall& call) {
-  return ReadPlan(executor, call, "", "rows", call.size("N"));
+  return ReadPlan(executor, call, "", "rows", call.size("N"), IsTrusted(call));
 }
 
 // Calls body(T{}, channels) for the features in the input `name`.
@@ -40,7 +42,7 @@ double WindowVolume(const OpCall& call) {
 
 template <typename T>
 void TakeFromWinners(Executor& executor, OpCall& call, int64_t channels) {
-  const Plan plan = ReadRowsOfSegments(executor, call);
+  const Plan plan = ReadPlan(executor, call, "splits", "rows", call.size("N"));
   const T* tangent = call.input<T>("tangent");
   T* taken = call.output<T>("tangent_pooled");
   const auto winner_memory = executor.Allocate<uint32_t>(plan.count * channels);

@@ -84,7 +84,8 @@ VF_REGISTER_KERNELS("VoxelflowSegmentPlan", SegmentPlanShapes, SegmentPlan, kDat
 REGISTER_OP("VoxelflowAvgPool")
     .Input("values: T")
     .VF_PLAN_INPUTS.Output("pooled: T")
-    .VF_FEATURE_TYPE.VF_DIVISOR.SetShapeFn(ShapeFn("VoxelflowAvgPool"))
+    .VF_FEATURE_TYPE.VF_DIVISOR.Attr("trusted: bool = false")
+    .SetShapeFn(ShapeFn("VoxelflowAvgPool"))
     .Doc(R"(
 Adds up the rows of each segment of a plan, and divides. With the defaults it is a plain sum.
 
@@ -95,6 +96,8 @@ values: `[N,...]`.
 pooled: `[S,...]`; 0 for an empty segment.
 window: Up to three sizes.
 divisor: The product of `window`, or the number of rows in the segment.
+trusted: Whether a GPU skips the validation of the plan, for which the host would have to wait. A
+  corrupt plan then gives meaningless values, but no access out of bounds.
 )");
 
 void PoolShapes(ShapeCheck& shapes) {
@@ -113,7 +116,8 @@ VF_REGISTER_KERNELS("VoxelflowAvgPool", AvgPoolShapes, AvgPool, kStatic);
 REGISTER_OP("VoxelflowRefine")
     .Input("values: T")
     .VF_PLAN_INPUTS.Output("refined: T")
-    .VF_FEATURE_TYPE.VF_DIVISOR.SetShapeFn(ShapeFn("VoxelflowRefine"))
+    .VF_FEATURE_TYPE.VF_DIVISOR.Attr("trusted: bool = false")
+    .SetShapeFn(ShapeFn("VoxelflowRefine"))
     .Doc(R"(
 Gives each row of a plan the values of its segment, summed if it has several.
 
@@ -136,6 +140,7 @@ REGISTER_OP("VoxelflowMaxPool")
     .Input("values: T")
     .VF_PLAN_INPUTS.Output("pooled: T")
     .VF_FEATURE_TYPE.Attr("empty_value_bits: int = 0")
+    .Attr("trusted: bool = false")
     .SetShapeFn(ShapeFn("VoxelflowMaxPool"))
     .Doc(R"(
 Takes each channel's maximum over each segment of a plan. NaN propagates.
@@ -151,7 +156,8 @@ REGISTER_OP("VoxelflowMaxPoolGrad")
     .Input("values: T")
     .VF_PLAN_INPUTS.Input("grad_pooled: T")
     .Output("grad_values: T")
-    .VF_FEATURE_TYPE.SetShapeFn(ShapeFn("VoxelflowMaxPoolGrad"))
+    .VF_FEATURE_TYPE.Attr("trusted: bool = false")
+    .SetShapeFn(ShapeFn("VoxelflowMaxPoolGrad"))
     .Doc("The gradient of `VoxelflowMaxPool`: each segment's goes to its first maximum.");
 
 void MaxPoolGradShapes(ShapeCheck& shapes) {
@@ -185,6 +191,7 @@ REGISTER_OP("VoxelflowWeightedSum")
     .Input("weights: W")
     .Output("per_segment: T")
     .VF_FEATURE_TYPE.Attr("W: {float32, float64}")
+    .Attr("trusted: bool = false")
     .SetShapeFn(ShapeFn("VoxelflowWeightedSum"))
     .Doc(R"(
 `per_segment[s] = sum_k weights[s,k] * per_row[rows[s,k]]`.
@@ -211,6 +218,7 @@ REGISTER_OP("VoxelflowWeightedSumTranspose")
     .Input("like: T")
     .Output("per_row: T")
     .VF_FEATURE_TYPE.Attr("W: {float32, float64}")
+    .Attr("trusted: bool = false")
     .SetShapeFn(ShapeFn("VoxelflowWeightedSumTranspose"))
     .Doc(R"(
 The transpose of `VoxelflowWeightedSum`: adds `weights[s,k] * per_segment[s]` to row `rows[s,k]`.
@@ -235,6 +243,7 @@ REGISTER_OP("VoxelflowPairDot")
     .Input("rows: uint32")
     .Output("dots: W")
     .VF_FEATURE_TYPE.Attr("W: {float32, float64}")
+    .Attr("trusted: bool = false")
     .SetShapeFn(ShapeFn("VoxelflowPairDot"))
     .Doc(R"(
 `dots[s,k] = dot(per_segment[s], per_row[rows[s,k]])`, or 0 for a row of -1.

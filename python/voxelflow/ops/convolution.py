@@ -50,7 +50,7 @@ def submanifold_conv3d(
     values, grid, kernel, size = _operands(x, kernel)
     window = convolution_window(size, 1, None, dilation)
     pairs = convolution_map(grid, window, grid, kernel_map)
-    return _convolve(values, kernel, pairs, bias, residual, relu)
+    return _convolve(values, kernel, pairs, kernel_map is None, bias, residual, relu)
 
 
 def sparse_conv3d(
@@ -95,7 +95,7 @@ def sparse_conv3d(
     values, grid, kernel, size = _operands(x, kernel)
     window = convolution_window(size, stride, padding, dilation, downsample_mode)
     pairs = convolution_map(grid, window, target, kernel_map, downsample_mode)
-    return _convolve(values, kernel, pairs, bias, residual, relu)
+    return _convolve(values, kernel, pairs, kernel_map is None, bias, residual, relu)
 
 
 def sparse_conv3d_transpose(
@@ -142,7 +142,7 @@ def sparse_conv3d_transpose(
     values, grid, kernel, size = _operands(x, kernel, transposed_groups=groups)
     window = convolution_window(size, stride, padding, dilation)
     pairs = convolution_map(grid, window, target, kernel_map, transposed=True)
-    return _convolve(values, kernel, pairs, bias, residual, relu, transposed_groups=groups)
+    return _convolve(values, kernel, pairs, kernel_map is None, bias, residual, relu, groups)
 
 
 def _operands(
@@ -223,6 +223,7 @@ def _convolve(
     values: tf.Tensor,
     kernel: tf.Tensor,
     pairs: KernelMap,
+    trusted: bool,
     bias: Any,
     residual: Any,
     relu: bool,
@@ -232,6 +233,7 @@ def _convolve(
     options = {
         "relu": bool(relu),
         "allow_tf32": tf.config.experimental.tensor_float_32_execution_enabled(),
+        "trusted": trusted,
     }
     if transposed_groups is None:
         op, operands, filters = raw_ops.voxelflow_sparse_conv, pairs.operands, kernel.shape[4]
@@ -261,7 +263,8 @@ class _Products:
 
     def __init__(self, op: tf.Operation) -> None:
         self._map = list(op.inputs)[-5:]
-        self._options = {"allow_tf32": op.get_attr("allow_tf32")}
+        # `op` has validated the map, if it needed that.
+        self._options = {"allow_tf32": op.get_attr("allow_tf32"), "trusted": True}
 
     def coarse(self, fine: tf.Tensor, kernel: tf.Tensor, coarse: tf.Tensor) -> tf.Tensor:
         epilogue = _nothing(kernel.dtype), _nothing(fine.dtype)

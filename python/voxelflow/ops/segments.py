@@ -49,23 +49,23 @@ def partition_plan(splits: tf.Tensor, rows: tf.Tensor, segment_ids: tf.Tensor) -
 
 def segment_sum(values: tf.Tensor, plan: SegmentPlan, window: Sequence[int] = ()) -> tf.Tensor:
     """Each segment's sum, over the product of `window`."""
-    return raw_ops.voxelflow_avg_pool(values, *plan, window=list(window))
+    return raw_ops.voxelflow_avg_pool(values, *plan, window=list(window), trusted=True)
 
 
 def segment_mean(values: tf.Tensor, plan: SegmentPlan) -> tf.Tensor:
     """Each segment's mean; 0 for an empty one."""
-    return raw_ops.voxelflow_avg_pool(values, *plan, divisor="active")
+    return raw_ops.voxelflow_avg_pool(values, *plan, divisor="active", trusted=True)
 
 
 def segment_max(values: tf.Tensor, plan: SegmentPlan, empty_value: float = 0.0) -> tf.Tensor:
     """Each segment's maximum by channel. NaN propagates; the first maximum gets the gradient."""
     (bits,) = struct.unpack("q", struct.pack("d", empty_value))
-    return raw_ops.voxelflow_max_pool(values, *plan, empty_value_bits=bits)
+    return raw_ops.voxelflow_max_pool(values, *plan, empty_value_bits=bits, trusted=True)
 
 
 def segment_spread(per_segment: tf.Tensor, plan: SegmentPlan) -> tf.Tensor:
     """The transpose of `segment_sum`: each row gets its segment's values, or 0 without one."""
-    return raw_ops.voxelflow_refine(per_segment, *plan)
+    return raw_ops.voxelflow_refine(per_segment, *plan, trusted=True)
 
 
 def weight_dtype(features: tf.DType) -> tf.DType:
@@ -77,7 +77,7 @@ def weighted_sum(values: tf.Tensor, rows: tf.Tensor, weights: tf.Tensor) -> tf.T
     """`out[s] = sum_k weights[s,k] * values[rows[s,k]]`, for uint32 `rows`; -1 adds nothing."""
     dtype = weight_dtype(values.dtype)
     weights = weights if weights.dtype == dtype else tf.cast(weights, dtype)
-    return raw_ops.voxelflow_weighted_sum(values, rows, weights)
+    return raw_ops.voxelflow_weighted_sum(values, rows, weights, trusted=True)
 
 
 _NO_PLAN_GRADIENTS = (None,) * len(SegmentPlan._fields)
@@ -89,18 +89,21 @@ def _divisor_of(op: tf.Operation) -> dict[str, Any]:
 
 @tf.RegisterGradient("VoxelflowAvgPool")
 def _avg_pool_grad(op: tf.Operation, grad: tf.Tensor) -> list[Any]:
-    return [raw_ops.voxelflow_refine(grad, *op.inputs[1:], **_divisor_of(op)), *_NO_PLAN_GRADIENTS]
+    return [
+        raw_ops.voxelflow_refine(grad, *op.inputs[1:], **_divisor_of(op), trusted=True),
+        *_NO_PLAN_GRADIENTS,
+    ]
 
 
 @tf.RegisterGradient("VoxelflowRefine")
 def _refine_grad(op: tf.Operation, grad: tf.Tensor) -> list[Any]:
-    pooled = raw_ops.voxelflow_avg_pool(grad, *op.inputs[1:], **_divisor_of(op))
+    pooled = raw_ops.voxelflow_avg_pool(grad, *op.inputs[1:], **_divisor_of(op), trusted=True)
     return [pooled, *_NO_PLAN_GRADIENTS]
 
 
 @tf.RegisterGradient("VoxelflowMaxPool")
 def _max_pool_grad(op: tf.Operation, grad: tf.Tensor) -> list[Any]:
-    return [raw_ops.voxelflow_max_pool_grad(*op.inputs, grad), *_NO_PLAN_GRADIENTS]
+    return [raw_ops.voxelflow_max_pool_grad(*op.inputs, grad, trusted=True), *_NO_PLAN_GRADIENTS]
 
 
 @tf.RegisterGradient("VoxelflowMaxPoolGrad")
@@ -124,9 +127,11 @@ def _weighted_sum_grad(op: tf.Operation, grad: tf.Tensor) -> list[Any]:
     per_row, rows, weights = op.inputs
     grads = [None, None, None]
     if _is_wanted(op, 0):
-        grads[0] = raw_ops.voxelflow_weighted_sum_transpose(grad, rows, weights, per_row)
+        grads[0] = raw_ops.voxelflow_weighted_sum_transpose(
+            grad, rows, weights, per_row, trusted=True
+        )
     if _is_wanted(op, 2):
-        grads[2] = raw_ops.voxelflow_pair_dot(grad, per_row, rows, W=weights.dtype)
+        grads[2] = raw_ops.voxelflow_pair_dot(grad, per_row, rows, W=weights.dtype, trusted=True)
     return grads
 
 

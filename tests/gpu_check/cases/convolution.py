@@ -33,7 +33,9 @@ def run(compare):
         (splits, ranks[0], ranks[1][::-1], order, order),
         (splits, *ranks, order, order // 2),
     ):
-        compare.refused("VoxelflowSparseConvInputGrad", *factors, *corrupt, allow_tf32=False)
+        compare.refused(
+            "VoxelflowSparseConvInputGrad", *factors, *corrupt, allow_tf32=False, trusted=False
+        )
 
 
 def check_layer(compare, rng, dtype, allow_tf32, ulps, groups, depth, width, offsets, *rows):
@@ -43,7 +45,7 @@ def check_layer(compare, rng, dtype, allow_tf32, ulps, groups, depth, width, off
     upstream = cast(rng.normal(size=(rows[1], groups * width)), dtype)
     kernel = rng.normal(size=(1, 1, offsets, depth, groups * width)).astype(wide)
     bias = rng.normal(size=groups * width).astype(wide)
-    options = {"allow_tf32": allow_tf32, "ulps": ulps}
+    options = {"allow_tf32": allow_tf32, "trusted": dtype != np.float64, "ulps": ulps}
 
     fused = values, kernel, bias, upstream, np.zeros((rows[1], 4), np.int32), *operands
     compare("VoxelflowSparseConv", *fused, relu=True, **options)

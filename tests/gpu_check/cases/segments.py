@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 
 from tests.standalone.library import BFLOAT16, cast
@@ -33,22 +35,26 @@ def run(compare):
     splits, rows, *transposed = plans[0]
     values = np.ones((70, 2), np.float32)
     for plan in ((splits[::-1].copy(), rows), (splits, rows + 1)):
-        compare.refused("VoxelflowMaxPool", values, *plan, *transposed, empty_value_bits=0)
+        compare.refused(
+            "VoxelflowMaxPool", values, *plan, *transposed, empty_value_bits=0, trusted=False
+        )
 
 
 def check_pooling(compare, plan, per_row, per_segment):
+    compare("VoxelflowMaxPoolGradGrad", per_row, *plan, per_row[::-1].copy())
+    compare = functools.partial(compare, trusted=per_row.dtype != np.float64)
     for divisor in ("window", "active"):
         compare("VoxelflowAvgPool", per_row, *plan, window=[2, 3], divisor=divisor)
         compare("VoxelflowRefine", per_segment, *plan, window=[2, 3], divisor=divisor, ulps=2)
     compare("VoxelflowMaxPool", per_row, *plan, empty_value_bits=int(np.float64(-2).view(np.int64)))
     compare("VoxelflowMaxPoolGrad", per_row, *plan, per_segment)
-    compare("VoxelflowMaxPoolGradGrad", per_row, *plan, per_row[::-1].copy())
 
 
 def check_weights(compare, rng, per_row, per_segment):
     rows = rng.integers(-1, len(per_row), (len(per_segment), 8)).astype(np.uint32)
     is_double = per_row.dtype == np.float64
     weights = rng.normal(size=rows.shape).astype(np.float64 if is_double else np.float32)
+    compare = functools.partial(compare, trusted=not is_double)
     compare("VoxelflowWeightedSum", per_row, rows, weights, ulps=4)
     compare("VoxelflowWeightedSumTranspose", per_segment, rows, weights, per_row, ulps=8)
     compare("VoxelflowPairDot", per_segment, per_row, rows, W=2 if is_double else 1)

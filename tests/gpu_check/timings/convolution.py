@@ -51,7 +51,10 @@ def time_layer(timer, rng, indices, operands, map_ms, dtype, channels):
     x = rng.normal(size=(len(indices), channels)).astype(dtype)
     kernel = rng.normal(0, 0.1, (3, 3, 3, channels, channels)).astype(np.float32)
     # The peers leave TF32 off too.
-    plain, options = (np.zeros(0, np.float32), np.zeros(0, dtype)), {"allow_tf32": False}
+    plain, options = (
+        (np.zeros(0, np.float32), np.zeros(0, dtype)),
+        {"allow_tf32": False, "trusted": True},
+    )
     forward = x, kernel, *plain, indices, *operands
     forward_ms = map_ms + timer.ours("VoxelflowSparseConv", *forward, relu=False, **options)[1]
     backward_ms = sum(

@@ -80,6 +80,6 @@ def run(timer):
             "VoxelflowBallQuery", *a, *b, np.float32(0.2), k=32, order="index"
         ),
         "FPS to 512": timer.ours("VoxelflowFarthestPointSample", *a, np.int64(0), k=512),
-        "EMD": timer.ours("VoxelflowEarthMoversMatch", *a, *b, tolerance=0.01),
+        "EMD": timer.ours("VoxelflowEarthMoversMatch", *a, *b, tolerance=0.01, unique=False),
     }.items():
         timer.row(f"{name}, 32 x 2048", milliseconds, None, lambda torch: {})

@@ -48,6 +48,6 @@ def time_one_size(timer, rng, label, parents):
         ("Average pool", "VoxelflowAvgPool", x, divisor, "index_add_"),
         ("Refine", "VoxelflowRefine", y, {**divisor, "window": []}, "index_select"),
     ):
-        milliseconds = timer.ours(op, values, *plan, **attributes)[1]
+        milliseconds = timer.ours(op, values, *plan, **attributes, trusted=True)[1]
         timer.row(f"{title}, {label}", milliseconds, 2, peer(name))
         timer.row(f"{title}, {label}, against the bandwidth", milliseconds, 0.7, copy)
