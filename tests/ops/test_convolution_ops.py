@@ -66,6 +66,9 @@ def check_products(
         (3, 2, 5),
         (2, 24, 16),
         (5, 1, 2),
+        (7, 3, 3),
+        (3, 8, 8),
+        (70, 1, 4),
         (3, 1, 1),
         (32, 1, 1),
         (275, 1, 1),
@@ -85,6 +88,7 @@ def test_any_channels_match_the_oracle(rng, dtype, groups, depth, width):
         (33, (40, 50)),
         (125, (20, 9)),
         (2, (5000, 4500)),
+        pytest.param(9, (9000, 8500), marks=pytest.mark.large),
         pytest.param(4096, (12, 10), marks=pytest.mark.large),
     ],
 )
@@ -137,15 +141,18 @@ def test_the_bias_gradient_sums_the_rows(rng, dtype, shape):
 
 
 @pytest.mark.parametrize("dtype", TYPES, ids=lambda dtype: dtype.name)
-def test_a_value_that_is_not_finite_reaches_only_its_own_pairs_and_group(rng, dtype):
+@pytest.mark.parametrize(("depth", "outputs"), [(6, 10), (6, 18), (2, 12), (1, 12)])
+def test_a_value_that_is_not_finite_reaches_only_its_own_pairs_and_group(
+    rng, dtype, depth, outputs
+):
     operands, pairs = random_map(rng, 9, 40, 40)
-    values, kernel = np.ones((40, 12)), np.ones((3, 3, 1, 6, 10))
+    values, kernel = np.ones((40, 12)), np.ones((3, 3, 1, depth, outputs))
     values[3, 5], values[17, 6], values[39, 11] = np.nan, np.inf, -np.inf
     with np.errstate(invalid="ignore"):
-        output, _, grad_kernel = products(pairs, values, kernel, np.ones((40, 10)))
+        output, _, grad_kernel = products(pairs, values, kernel, np.ones((40, outputs)))
     inputs, upstream = (
         (tf.cast(values, dtype), tf.cast(kernel, wide(dtype))),
-        tf.ones([40, 10], dtype),
+        tf.ones([40, outputs], dtype),
     )
     got = raw.voxelflow_sparse_conv(*inputs, [], [], upstream, *operands, relu=True)
     np.testing.assert_array_equal(exact(got), np.maximum(output, 0))

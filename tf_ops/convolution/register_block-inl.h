@@ -55,7 +55,7 @@ inline constexpr int kMaxVectors = kHas32Registers ? 4 : 2;
 
 // The rows of a full block, and of the smaller ones that finish a run.
 template <int kVectors>
-inline constexpr int kBlockRows = kVectors < kMaxVectors && kVectors <= 2 ? 8 : 6;
+inline constexpr int kBlockRows = kVectors < kMaxVectors ? 8 : 6;
 template <int kVectors>
 inline constexpr int kTailRows = kBlockRows<kVectors> == 8 ? 4 : 2;
 
@@ -69,6 +69,7 @@ HWY_INLINE void WithVectors(int64_t vectors, const Body& body) {
 }
 
 #define VF_UNROLLED _Pragma("GCC unroll 8")
+#define VF_ROLLED _Pragma("GCC unroll 1")
 
 template <typename W, int kRows, int kVectors>
 class RegisterBlock {
@@ -112,25 +113,62 @@ class RegisterBlock {
   hn::Vec<D> sums_[kRows][kVectors];
 };
 
-// Calls body(column, load, store) for each vector of `width` columns. `load(features)` and
-// `store(vector, features)` touch none past the last.
-template <typename D, typename Body>
-HWY_INLINE void ForEachVector(D d, int64_t width, const Body& body) {
-  constexpr int64_t kLanes = hn::MaxLanes(D());
-  int64_t column = 0;
-  for (; column + kLanes <= width; column += kLanes) {
-    body(
-        column, [&](const auto* from) HWY_ATTR VF_ALWAYS_INLINE { return LoadFeatures(d, from); },
-        [&](hn::Vec<D> lanes, auto* to) HWY_ATTR VF_ALWAYS_INLINE { StoreFeatures(lanes, d, to); });
-  }
-  if (const size_t rest = width - column) {
-    body(
-        column,
-        [&](const auto* from) HWY_ATTR VF_ALWAYS_INLINE { return LoadFeatures(d, from, rest); },
-        [&](hn::Vec<D> lanes, auto* to)
-            HWY_ATTR VF_ALWAYS_INLINE { StoreFeatures(lanes, d, to, rest); });
-  }
+// Without masks, part of a vector takes so much code that it is kept out of line.
+#undef VF_PART_INLINING
+#if HWY_TARGET <= HWY_AVX3
+#define VF_PART_INLINING HWY_INLINE
+#else
+#define VF_PART_INLINING HWY_NOINLINE
+#endif
+
+template <typename D, typename T>
+VF_PART_INLINING hn::Vec<D> LoadPart(const T* from, size_t count) {
+  return LoadFeatures(D(), from, count);
 }
+
+template <typename D, typename T>
+VF_PART_INLINING void StorePart(hn::Vec<D> lanes, T* to, size_t count) {
+  StoreFeatures(lanes, D(), to, count);
+}
+
+// These touch no more than `count` features; the lanes past those are read as 0.
+template <typename D, typename T>
+HWY_INLINE hn::Vec<D> LoadUpTo(D d, const T* from, size_t count) {
+  return HWY_LIKELY(count >= hn::Lanes(d)) ? LoadFeatures(d, from) : LoadPart<D>(from, count);
+}
+
+template <typename D, typename T>
+HWY_INLINE void StoreUpTo(hn::Vec<D> lanes, D d, T* to, size_t count) {
+  if (HWY_LIKELY(count >= hn::Lanes(d))) return StoreFeatures(lanes, d, to);
+  StorePart<D>(lanes, to, count);
+}
+
+// Moves a bundle's inputs to the lanes of the outputs that they feed.
+template <typename D>
+class LanePicker {
+ public:
+  explicit LanePicker(const Bundles& bundles) : is_needed_(!bundles.channels.is_depthwise()) {
+    HWY_ALIGN hn::TFromD<Indices> lanes[hn::MaxLanes(D())] = {};
+    for (int64_t group = 0, lane = 0; is_needed_ && group < bundles.groups; ++group) {
+      VF_ROLLED for (int64_t i = 0; i < bundles.channels.width; ++i) {
+        lanes[lane++] = group * bundles.channels.depth;
+      }
+    }
+    first_inputs_ = hn::Load(Indices(), lanes);
+  }
+
+  // Input `row` of each lane's group.
+  HWY_INLINE hn::Vec<D> Pick(hn::Vec<D> inputs, int64_t row) const {
+    if (!is_needed_) return inputs;
+    const auto lanes = hn::Add(first_inputs_, hn::Set(Indices(), row));
+    return hn::TableLookupLanes(inputs, hn::IndicesFromVec(D(), lanes));
+  }
+
+ private:
+  using Indices = hn::RebindToSigned<D>;
+  bool is_needed_;
+  hn::Vec<Indices> first_inputs_;
+};
 
 }  // namespace voxelflow::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

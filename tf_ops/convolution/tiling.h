@@ -21,12 +21,17 @@ class Tiling {
 
   int64_t rows() const { return rows_; }
   int64_t count() const { return count_; }
+  int64_t FirstRank(int64_t tile) const { return tile * rows_; }
+  int64_t Rows(int64_t tile) const { return Smaller(rows_, map_.output.rows - FirstRank(tile)); }
 
   // Finds an offset's pairs in each tile, and tells if it has any. Threads may share the offsets.
   bool Cut(int64_t offset) const;
 
   int64_t FirstPair(int64_t offset, int64_t tile) const {
     return first_pairs_.get()[offset * (count_ + 1) + tile];
+  }
+  int64_t Pairs(int64_t offset, int64_t tile) const {
+    return FirstPair(offset, tile + 1) - FirstPair(offset, tile);
   }
 
  private:

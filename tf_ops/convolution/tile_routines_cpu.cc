@@ -1,0 +1,210 @@
+#define VF_SIMD_WANT_BF16
+#include "tf_ops/convolution/tile_routines.h"
+#include "tf_ops/core/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tf_ops/convolution/tile_routines_cpu.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "tf_ops/convolution/register_block-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace voxelflow::HWY_NAMESPACE {
+namespace {
+
+// How many pairs ahead input rows are prefetched.
+constexpr int kAhead = 16;
+
+template <typename W, int kRows, int kVectors>
+HWY_INLINE void MultiplyBlock(const Run<typename W::Word>& run, int64_t pair) {
+  using Word = typename W::Word;
+  constexpr int kWidth = kVectors * W::kLanes;
+  static_assert(kAhead + kRows <= kRunLookahead);
+  const char* sources[kRows];
+  VF_UNROLLED for (int row = 0; row < kRows; ++row) sources[row] = run.sources[pair + row];
+  RegisterBlock<W, kRows, kVectors> block;
+  const Word* weights = run.weights;
+  const int64_t bytes = run.words * sizeof(Word);
+  int64_t at = 0;
+  do {
+    // A line at a time, since a burst of prefetches would stall the multipliers.
+    VF_UNROLLED for (int row = 0; row < kRows; ++row) {
+      hwy::Prefetch(run.sources[pair + kAhead + row] + at);
+    }
+    const int64_t stop = Smaller(at + kCacheLine, bytes);
+    do {
+      block.AddProduct([&](int row) VF_ALWAYS_INLINE { return sources[row] + at; }, weights);
+      weights += kWidth;
+    } while ((at += sizeof(Word)) < stop);
+  } while (at < bytes);
+  block.AddTo([&](int row)
+                  VF_ALWAYS_INLINE { return run.sums + size_t{run.targets[pair + row]} * kWidth; });
+}
+
+template <typename W, int kVectors>
+HWY_NOINLINE void MultiplyVectors(const Run<typename W::Word> run) {
+  constexpr int kRows = kBlockRows<kVectors>, kTail = kTailRows<kVectors>;
+  static_assert(kTail - 1 <= kRunPadding);
+  int64_t pair = 0;
+  for (; pair + kRows <= run.count; pair += kRows) {
+    MultiplyBlock<W, kRows, kVectors>(run, pair);
+  }
+  for (; pair < run.count; pair += kTail) MultiplyBlock<W, kTail, kVectors>(run, pair);
+}
+
+template <typename W>
+void Multiply(const Run<typename W::Word>& run, const Panel& panel) {
+  WithVectors(panel.padded_width / W::kLanes,
+              [&](auto vectors) HWY_ATTR { MultiplyVectors<W, vectors()>(run); });
+}
+
+template <typename T>
+void MultiplyBundles(const Run<Accumulator<T>>& shared, const Panel& panel,
+                     const Bundles& bundles) {
+  using D = hn::ScalableTag<Accumulator<T>>;
+  constexpr int kRows = kRunPadding + 1, kLanes = hn::MaxLanes(D());
+  const D d;
+  const auto run = shared;
+  const LanePicker<D> picker(bundles);
+  const int64_t step = bundles.inputs(), stride = panel.padded_width;
+  const int64_t inputs = panel.width / bundles.channels.width * bundles.channels.depth;
+  for (int64_t pair = 0; pair < run.count; pair += kRows) {
+    const T* sources[kRows];
+    Accumulator<T>* totals[kRows];
+    VF_UNROLLED for (int row = 0; row < kRows; ++row) {
+      sources[row] = reinterpret_cast<const T*>(run.sources[pair + row]);
+      totals[row] = run.sums + run.targets[pair + row] * stride;
+    }
+    for (int64_t input = 0, at = 0; input < inputs; input += step, at += kLanes) {
+      hn::Vec<D> values[kRows], sums[kRows];
+      VF_UNROLLED for (int row = 0; row < kRows; ++row) {
+        hwy::Prefetch(run.sources[pair + kAhead + row] + input * sizeof(T));
+        values[row] = LoadUpTo(d, sources[row] + input, inputs - input);
+        sums[row] = hn::Load(d, totals[row] + at);
+      }
+      int64_t word = 0;
+      do {
+        const auto weights = hn::Load(d, run.weights + word * stride + at);
+        VF_UNROLLED for (int row = 0; row < kRows; ++row) {
+          sums[row] = hn::MulAdd(picker.Pick(values[row], word), weights, sums[row]);
+        }
+      } while (++word < run.words);
+      VF_UNROLLED for (int row = 0; row < kRows; ++row) {
+        hn::Store(sums[row], d, totals[row] + at);
+      }
+    }
+  }
+}
+
+// turned[j][i] = from[i * stride + j], for `rows` rows and `columns` columns of up to a vector.
+template <typename Sum>
+HWY_NOINLINE void TurnSquare(const Sum* from, int64_t stride, int rows, int columns, Sum* turned) {
+  using D = hn::ScalableTag<Sum>;
+  constexpr int kLanes = hn::MaxLanes(D());
+  const D d;
+  hn::Vec<D> square[kLanes], next[kLanes];
+  for (int i = 0; i < kLanes; ++i) {
+    square[i] = i < rows ? LoadUpTo(d, from + i * stride, columns) : hn::Zero(d);
+  }
+  for (int round = 1; round < kLanes; round *= 2) {
+    for (int i = 0; i < kLanes / 2; ++i) {
+      next[i] = hn::ConcatEven(d, square[2 * i + 1], square[2 * i]);
+      next[i + kLanes / 2] = hn::ConcatOdd(d, square[2 * i + 1], square[2 * i]);
+    }
+    for (int i = 0; i < kLanes; ++i) square[i] = next[i];
+  }
+  for (int i = 0; i < kLanes; ++i) hn::Store(square[i], d, turned + i * kLanes);
+}
+
+template <typename T, typename W>
+void Pack(const WeightMatrix<T> matrix, int64_t words, const Panel panel,
+          typename W::Word* HWY_RESTRICT packed) {
+  using Sum = typename W::Word;
+  const typename W::D d;
+  HWY_ALIGN Sum turned[W::kLanes * W::kLanes];
+  for (int64_t first = 0; first < words * W::kTerms; first += W::kLanes) {
+    const int count = Smaller<int64_t>(W::kLanes, words * W::kTerms - first);
+    for (int64_t column = 0; column < panel.width; column += W::kLanes) {
+      const int lanes = Smaller<int64_t>(W::kLanes, panel.width - column);
+      const Sum* rows =
+          matrix.first + first * matrix.row_stride + (panel.first + column) * matrix.column_stride;
+      int64_t stride = matrix.row_stride;
+      if (matrix.column_stride != 1) {
+        TurnSquare(rows, matrix.column_stride, lanes, count, turned);
+        rows = turned;
+        stride = W::kLanes;
+      }
+      const auto rounded = [&](int row) HWY_ATTR VF_ALWAYS_INLINE {
+        return WidenLanes(d, NarrowLanes<T>(LoadUpTo(d, rows + row * stride, lanes)));
+      };
+      VF_ROLLED for (int row = 0; row < count; row += W::kTerms) {
+        auto vector = rounded(row);
+        if constexpr (W::kTerms == 2) vector = JoinHalves(d, vector, rounded(row + 1));
+        hn::Store(vector, d, packed + (first + row) / W::kTerms * panel.padded_width + column);
+      }
+    }
+  }
+}
+
+template <typename T>
+void Store(const Convolution<T>& convolution, const Tile<Accumulator<T>> tile, const Panel panel) {
+  const hn::ScalableTag<Accumulator<T>> d;
+  const KernelMapSide side = convolution.map.output;
+  const int64_t stride = convolution.channels.outputs();
+  const Epilogue<T> epilogue = convolution.epilogue;
+  T* const output = convolution.output;
+  const Accumulator<T>* sums = tile.sums;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const int64_t first = side.RowOfRank(tile.first_rank + row) * stride + tile.first_column;
+    for (int64_t i = 0; i < panel.width; i += panel.step, sums += hn::Lanes(d)) {
+      const int64_t count = Smaller(panel.step, panel.width - i);
+      auto sum = hn::Load(d, sums);
+      if (epilogue.bias)
+        sum = hn::Add(sum, LoadUpTo(d, epilogue.bias + tile.first_column + i, count));
+      if (epilogue.residual) sum = hn::Add(sum, LoadUpTo(d, epilogue.residual + first + i, count));
+      if (epilogue.relu) sum = hn::IfThenZeroElse(hn::Lt(sum, hn::Zero(d)), sum);
+      StoreUpTo(sum, d, output + first + i, count);
+    }
+  }
+}
+
+template <typename T>
+void WidenAll(const T* values, int64_t count, Accumulator<T>* wide) {
+  const hn::ScalableTag<Accumulator<T>> d;
+  for (int64_t i = 0; i < count; i += hn::Lanes(d)) {
+    StoreUpTo(LoadUpTo(d, values + i, count - i), d, wide + i, count - i);
+  }
+}
+
+template <typename T, bool kDots>
+TileRoutines<T> Routines() {
+  using W = Words<Accumulator<T>, kDots>;
+  return {W::kLanes,  kMaxVectors, W::kTerms,          WidenAll<T>,
+          Pack<T, W>, Multiply<W>, MultiplyBundles<T>, Store<T>};
+}
+
+}  // namespace
+}  // namespace voxelflow::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace voxelflow {
+
+template <typename T>
+TileRoutines<T> ChooseTileRoutines(const Channels& channels) {
+#ifdef VF_SIMD_BF16
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    if (ActiveVectorTarget() == VectorTarget::kAvx512Bf16 && channels.depth % 2 == 0) {
+      return VF_SIMD_BF16(Routines<T, true>)();
+    }
+  }
+#endif
+  return VF_SIMD_DISPATCH(Routines<T, false>)();
+}
+
+#define VF_INSTANTIATE(T) template TileRoutines<T> ChooseTileRoutines(const Channels&);
+VF_FOR_EACH_FEATURE_TYPE(VF_INSTANTIATE)
+
+}  // namespace voxelflow
+#endif
