@@ -53,12 +53,6 @@ class FarthestTree {
     }
   };
 
-  static HWY_INLINE void KeepFirst(RankedLanes<D>& first, const RankedLanes<D>& other,
-                                   hn::Mask<D> earlier) {
-    first = {hn::Min(first.key, other.key),
-             hn::IfThenElse(hn::RebindMask(DI(), earlier), other.index, first.index)};
-  }
-
   static HWY_INLINE Ranked<T> FirstOf(const RankedLanes<D>& lanes) {
     const auto key = hn::MinOfLanes(D(), lanes.key);
     const auto tied = hn::RebindMask(DI(), hn::Eq(lanes.key, key));
@@ -70,7 +64,7 @@ class FarthestTree {
   static HWY_INLINE Ranked<T> FirstOf(const Firsts& firsts) {
     RankedLanes<D> first = firsts.Load(0);
     for (int child = kLanes; child < kWidth; child += kLanes) {
-      KeepFirst(first, firsts.Load(child), firsts.Load(child) < first);
+      first.Take(firsts.Load(child), firsts.Load(child) < first);
     }
     return FirstOf(first);
   }
@@ -90,7 +84,7 @@ class FarthestTree {
           is_out, taken, hn::Max(LoadUpTo(D(), all_keys + slot, count), hn::Neg(distance)));
       StoreUpTo(keys, D(), all_keys + slot, count);
       // Indices ascend within a leaf.
-      KeepFirst(first, {keys, indices}, hn::Lt(keys, first.key));
+      first.Take({keys, indices}, hn::Lt(keys, first.key));
     });
     return FirstOf(first);
   }

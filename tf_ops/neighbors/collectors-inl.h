@@ -172,9 +172,10 @@ class Shortlist {
   }
 
   HWY_INLINE int64_t Append(const RankedLanes<D>& points, hn::Mask<D> chosen, int64_t size) {
-    hn::StoreU(hn::Compress(points.key, chosen), D(), keys_ + size);
-    hn::StoreU(hn::Compress(points.index, hn::RebindMask(DI(), chosen)), DI(), indices_ + size);
-    return size + hn::CountTrue(D(), chosen);
+    const Selection<D> selection(chosen);
+    selection.Store(points.key, keys_ + size);
+    selection.Store(points.index, indices_ + size);
+    return size + selection.count;
   }
 
   // Lets loops read whole vectors: these entries come before nothing.

@@ -36,13 +36,15 @@ void SearchGroups(CpuExecutor& executor, const NeighborSearch<T> search, int64_t
   constexpr int64_t kMostPacketWork = 5000;
   const int64_t shared = hn::MaxLanes(hn::ScalableTag<T>()) * points.size / queries.size + 3 * k;
   if (!search.by_index && k <= SortedSlots<T>::kMaxSlots && (k + 4) * shared <= kMostPacketWork) {
-    ForEachPacket(queries, begin, end, [&](const Packet<T>& packet) HWY_ATTR {
-      SortedSlots<T> slots(k, search.Spare());
-      Search(points, packet, slots);
-      for (int lane = 0; lane < packet.count; ++lane) {
-        const int64_t row = first_row + packet.indices[lane];
-        FinishRow(search, row, slots.Write(lane, dist_of(row), search.idx + row * search.k));
-      }
+    ForEachGroup(queries, begin, end, [&](PointRun group) HWY_ATTR {
+      ForEachPacket(queries, group, [&](int, const Packet<T>& packet) HWY_ATTR {
+        SortedSlots<T> slots(k, search.Spare());
+        Search(points, packet, slots);
+        for (int lane = 0; lane < packet.count; ++lane) {
+          const int64_t row = first_row + packet.indices[lane];
+          FinishRow(search, row, slots.Write(lane, dist_of(row), search.idx + row * search.k));
+        }
+      });
     });
     return;
   }

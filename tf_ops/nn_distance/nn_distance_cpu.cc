@@ -5,83 +5,20 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tf_ops/nn_distance/nn_distance_cpu.cc"
-#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "tf_ops/search/tree_search-inl.h"
+#include "tf_ops/nn_distance/nearest-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace voxelflow::HWY_NAMESPACE {
 namespace {
 
 template <typename T>
-struct NearestLanes {
-  using D = hn::ScalableTag<T>;
-  using DI = hn::RebindToSigned<D>;
-
-  HWY_INLINE NearestLanes()
-      : distances(hn::Inf(D())), indices(hn::Set(DI(), kNoIndex)), reach(kInfinity<T>) {}
-
-  HWY_INLINE T Reach() const { return reach; }
-
-  HWY_INLINE hn::Mask<D> Beats(hn::Vec<D> distance, hn::Vec<DI> index) const {
-    return RankedLanes<D>{distance, index} < RankedLanes<D>{distances, indices};
-  }
-
-  HWY_INLINE bool Wants(hn::Vec<D> distance, int32_t index) const {
-    return !hn::AllFalse(D(), Beats(distance, hn::Set(DI(), index)));
-  }
-
-  // Indices ascend within a leaf, so there the first of equals wins without comparing them.
-  HWY_INLINE void Scan(const PointTree<T>& tree, PointRun run, const Packet<T>& packet) {
-    auto best = hn::Inf(D());
-    auto best_index = hn::Set(DI(), tree.indices[run.offset]);
-    const auto consider = [&](size_t slot) HWY_ATTR VF_ALWAYS_INLINE {
-      const auto distance = (packet.points - BroadcastSlot(tree, slot)).SquaredNorm();
-      const auto closer = hn::RebindMask(DI(), hn::Lt(distance, best));
-      best_index = hn::IfThenElse(closer, hn::Set(DI(), tree.indices[slot]), best_index);
-      best = hn::Min(best, distance);
-    };
-    if (run.count > PointTree<T>::kLeafSize || reach == kInfinity<T>) {
-      for (size_t slot = run.offset, end = slot + run.count; slot < end; ++slot) consider(slot);
-    } else {
-      uint32_t near = PointsWithin(tree, run, packet.box, reach);
-      if (near == 0) return;
-      for (; near != 0; near &= near - 1)
-        consider(run.offset + hwy::Num0BitsBelowLS1Bit_Nonzero32(near));
-    }
-    indices = hn::IfThenElse(hn::RebindMask(DI(), Beats(best, best_index)), best_index, indices);
-    distances = hn::Min(distances, best);
-    reach = hn::ReduceMax(D(), distances);
-  }
-
-  hn::Vec<D> distances;
-  hn::Vec<DI> indices;
-  T reach;
-};
-
-template <typename T>
 void SearchGroups(const PointTree<T>& queries, int64_t begin, int64_t end,
                   const PointTree<T>& targets, T* dist, int32_t* idx) {
-  ForEachPacket(queries, begin, end, [&](const Packet<T>& packet) HWY_ATTR {
-    // The results are scattered, so their lines are fetched during the search.
-    for (int lane = 0; lane < packet.count; ++lane) {
-      hwy::Prefetch(dist + packet.indices[lane]);
-      hwy::Prefetch(idx + packet.indices[lane]);
-    }
-    NearestLanes<T> nearest;
-    Search(targets, packet, nearest);
-    const hn::ScalableTag<T> d;
-    HWY_ALIGN T distances[hn::MaxLanes(d)];
-    HWY_ALIGN LaneIndex<T> indices[hn::MaxLanes(d)];
-    hn::Store(nearest.distances, d, distances);
-    hn::Store(nearest.indices, hn::RebindToSigned<decltype(d)>(), indices);
-    for (int lane = 0; lane < packet.count; ++lane) {
-      dist[packet.indices[lane]] = distances[lane];
-      idx[packet.indices[lane]] = indices[lane];
-    }
-  });
+  NearestSearch<T> search(queries, targets);
+  ForEachGroup(queries, begin, end, [&](PointRun group) HWY_ATTR { search.Run(group, dist, idx); });
 }
 
 }  // namespace
@@ -93,7 +30,7 @@ namespace voxelflow {
 namespace {
 
 // Nanoseconds on one core: for a pair of points by brute force, and for a point through trees.
-constexpr double kPairCost = 0.12, kTreePointCost = 24;
+constexpr double kPairCost = 0.12, kTreePointCost = 14;
 
 template <typename T>
 void FindNearestInSample(CpuExecutor& executor, const NearestSide<T>* sides, int64_t sample) {
@@ -115,7 +52,7 @@ void FindNearestInSample(CpuExecutor& executor, const NearestSide<T>* sides, int
     for (int64_t row = all_matched ? padding : begin; row < end; ++row) {
       sides[side].SetUnmatched(row, row >= padding);
     }
-    grains[side] = flat ? 1 + 16384 / (sizes[1 - side] + 1) : 64;
+    grains[side] = flat ? 1 + 16384 / (sizes[1 - side] + 1) : 128;
     tasks[side] = searching ? CeilDiv(trees[side].group_count, grains[side]) : 0;
   }
 

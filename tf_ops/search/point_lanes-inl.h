@@ -54,6 +54,33 @@ HWY_INLINE void StoreUpTo(hn::Vec<D> lanes, D d, T* to, size_t count) {
   whole ? hn::StoreU(lanes, d, to) : hn::StoreN(lanes, d, to, count);
 }
 
+// Moves the chosen lanes of several vectors to the front. One permutation serves them all: on AMD's
+// CPUs, consecutive Compress instructions wait for each other.
+template <typename D>
+class Selection {
+ public:
+  HWY_INLINE explicit Selection(hn::Mask<D> chosen)
+      : count(hn::CountTrue(D(), chosen)),
+        order_(hn::Compress(hn::Iota(DI(), 0), hn::RebindMask(DI(), chosen))) {}
+
+  template <typename V>
+  HWY_INLINE V Pack(V lanes) const {
+    return hn::TableLookupLanes(lanes, hn::IndicesFromVec(hn::DFromV<V>(), order_));
+  }
+
+  // Writes a whole vector.
+  template <typename V>
+  HWY_INLINE void Store(V lanes, hn::TFromV<V>* to) const {
+    hn::StoreU(Pack(lanes), hn::DFromV<V>(), to);
+  }
+
+  const size_t count;
+
+ private:
+  using DI = hn::RebindToSigned<D>;
+  const hn::Vec<DI> order_;
+};
+
 // Calls visit(offset, lanes), with a constant lane count for all but the last vector.
 template <typename D, typename Visit>
 HWY_INLINE void ForEachVector(PointRun run, Visit visit) {
@@ -62,6 +89,30 @@ HWY_INLINE void ForEachVector(PointRun run, Visit visit) {
   const size_t end = offset + run.count;
   for (; offset + kLanes < end; offset += kLanes) visit(offset, kLanes);
   visit(offset, end - offset);
+}
+
+// The lanes, numbered from `first`, that are under `count`.
+template <typename D>
+HWY_INLINE hn::Mask<D> LanesUnder(D d, int first, int count) {
+  const hn::RebindToSigned<D> di;
+  return hn::RebindMask(d, hn::Lt(hn::Iota(di, first), hn::Set(di, count)));
+}
+
+// The lanes, numbered from `first`, whose bits are set.
+template <typename D>
+HWY_INLINE hn::Mask<D> LanesIn(D d, int first, uint32_t bits) {
+  const uint16_t shifted = bits >> first;
+  const uint8_t bytes[8] = {static_cast<uint8_t>(shifted), static_cast<uint8_t>(shifted >> 8)};
+  return hn::LoadMaskBits(d, bytes);
+}
+
+// Calls visit(first) for the vectors of a leaf or a group. They may be loaded whole.
+template <typename D, typename Visit>
+HWY_INLINE void ForEachLeafVector(PointRun leaf, Visit visit) {
+  constexpr int kLanes = hn::MaxLanes(D());
+  // With wide vectors, a constant count is quicker than a mispredicted one.
+  const int end = kLanes >= 8 ? PointTree<hn::TFromD<D>>::kLeafSize : leaf.count;
+  for (int first = 0; first < end; first += kLanes) visit(first);
 }
 
 // From separate coordinate arrays.
@@ -92,6 +143,12 @@ struct RankedLanes {
   HWY_INLINE hn::Mask<D> operator<(const RankedLanes& other) const {
     const auto lower_index = hn::RebindMask(D(), hn::Lt(index, other.index));
     return hn::Or(hn::Lt(key, other.key), hn::And(hn::Eq(key, other.key), lower_index));
+  }
+
+  // Takes the other's entries where they come `earlier`.
+  HWY_INLINE void Take(const RankedLanes& other, hn::Mask<D> earlier) {
+    key = hn::Min(key, other.key);
+    index = hn::IfThenElse(hn::RebindMask(DI(), earlier), other.index, index);
   }
 
   hn::Vec<D> key;
@@ -129,6 +186,17 @@ struct BoxLanes {
             {hn::ReduceMax(d, high.x), hn::ReduceMax(d, high.y), hn::ReduceMax(d, high.z)}};
   }
 
+  HWY_INLINE hn::Mask<D> Meets(const BoxLanes& other) const {
+    const auto x = hn::MaskedLe(hn::Le(low.x, other.high.x), other.low.x, high.x);
+    const auto y = hn::MaskedLe(hn::Le(low.y, other.high.y), other.low.y, high.y);
+    const auto z = hn::MaskedLe(hn::Le(low.z, other.high.z), other.low.z, high.z);
+    return hn::And(hn::And(x, y), z);
+  }
+
+  HWY_INLINE hn::Mask<D> Holds(const PointLanes<D>& points) const {
+    return Meets({points, points});
+  }
+
   HWY_INLINE hn::Vec<D> SquaredGap(const BoxLanes& other) const {
     const PointLanes<D> below = other.low - high, above = low - other.high;
     const auto zero = hn::Zero(D());
@@ -136,6 +204,14 @@ struct BoxLanes {
                          hn::Max(zero, hn::Max(below.y, above.y)),
                          hn::Max(zero, hn::Max(below.z, above.z))}
         .SquaredNorm();
+  }
+
+  // For points inside: no point outside is nearer than this, whatever the rounding.
+  HWY_INLINE hn::Vec<D> SquaredDepth(const PointLanes<D>& points) const {
+    const PointLanes<D> below = points - low, above = high - points;
+    const auto depth = hn::Min(hn::Min(hn::Min(below.x, above.x), hn::Min(below.y, above.y)),
+                               hn::Min(below.z, above.z));
+    return hn::Mul(depth, depth);
   }
 
   // The offsets of points from the nearest points of the boxes.

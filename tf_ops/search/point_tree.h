@@ -29,6 +29,8 @@ struct alignas(64) TreeNode {
   // A leaf's points; for an inner child, count is 0 and offset is its node.
   PointRun children[kWidth];
   int32_t child_count;
+  // One bit for each child that is a leaf.
+  uint32_t leaves;
 };
 
 enum class TreeShape {
@@ -47,8 +49,11 @@ struct PointTree {
 
   Point<T> at(size_t slot) const { return {axes[0][slot], axes[1][slot], axes[2][slot]}; }
 
+  // The cloud itself.
+  const Point<T>* points;
+  TreeShape shape;
   int64_t size = 0;
-  // Runs lie among this many slots of the four arrays.
+  // Runs lie among this many slots of the four arrays. Reading kLeafSize slots past them is safe.
   int64_t slot_count = 0;
   T* axes[3];
   LaneIndex<T>* indices;
@@ -56,6 +61,7 @@ struct PointTree {
   TreeNode<T>* nodes;
   int64_t node_count = 1;
   // All points, in runs of at most kLeafSize that lie close together: the queries of a search.
+  // Consecutive groups lie close together too.
   PointRun* groups;
   int64_t group_count = 0;
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "tf_ops/core/simd.h"
@@ -45,7 +46,7 @@ class TreeBuilder {
       executor.ParallelFor(round.size(), [&](int64_t i, int) { Open(round[i]); });
     }
     tree_.node_count = node_count_;
-    tree_.group_count = group_count_;
+    ListGroups(tree_.nodes[0]);
   }
 
  private:
@@ -77,11 +78,12 @@ class TreeBuilder {
           end_(begin_ + room.count) {}
 
     HWY_INLINE void Append(const PointLanes<D>& points, hn::Vec<DI> indices, Mask chosen) {
-      const size_t count = hn::CountTrue(D(), chosen);
+      const Selection<D> selection(chosen);
+      const size_t count = selection.count;
       // Compress-to-memory is slow on some CPUs, and so are masked stores on others.
       const bool whole = HWY_MEM_OPS_MIGHT_FAULT && next_ + kLanes <= end_;
       const auto store = [&](auto d, auto lanes, auto* to) HWY_ATTR {
-        const auto packed = hn::Compress(lanes, hn::RebindMask(d, chosen));
+        const auto packed = selection.Pack(lanes);
         whole ? hn::StoreU(packed, d, to + next_) : hn::StoreN(packed, d, to + next_, count);
       };
       store(D(), points.x, axes_[0]);
@@ -159,6 +161,7 @@ class TreeBuilder {
     // Searches load whole vectors, so the spare slots are defined too.
     std::fill_n(&node.low[0][0], 3 * kWidth, T(0));
     std::fill_n(&node.high[0][0], 3 * kWidth, T(0));
+    node.leaves = 0;
     for (int child = 0; child < count; ++child) {
       for (int axis = 0; axis < 3; ++axis) {
         node.low[axis][child] = pieces[child].box.low[axis];
@@ -166,33 +169,32 @@ class TreeBuilder {
       }
       node.lowest_index[child] = tree_.indices[pieces[child].run.offset];
       node.children[child] = pieces[child].run;
+      node.leaves |= uint32_t{pieces[child].run.count <= kLeafSize} << child;
     }
   }
 
   // Splits the largest piece until the node is full, then goes on to the pieces still too large.
   void Open(const Subtree& subtree) {
-    Piece pieces[kWidth];
-    pieces[0] = subtree.piece;
+    Piece split[kWidth], pieces[kWidth];
+    split[0] = subtree.piece;
+    // The two halves of a piece stay side by side, so that consecutive leaves lie close together.
+    uint8_t follower[kWidth] = {};
     int count = 1;
     for (; count < kWidth; ++count) {
       int64_t largest = 0;
       for (int i = 0; i < count; ++i) {
-        largest = Larger(largest, int64_t{pieces[i].run.count} * kWidth + i);
+        largest = Larger(largest, int64_t{split[i].run.count} * kWidth + i);
       }
       if (largest / kWidth <= kLeafSize) break;
-      Split(pieces[largest % kWidth], pieces[largest % kWidth], pieces[count]);
+      Split(split[largest % kWidth], split[largest % kWidth], split[count]);
+      follower[count] = std::exchange(follower[largest % kWidth], count);
     }
+    for (int i = 0, next = 0; i < count; ++i, next = follower[next]) pieces[i] = split[next];
     TreeNode<T>& node = tree_.nodes[subtree.node];
     WriteNode(node, pieces, count);
 
-    int leaves = 0;
-    for (int i = 0; i < count; ++i) leaves += pieces[i].run.count <= kLeafSize;
-    PointRun* group = tree_.groups + group_count_.fetch_add(leaves, std::memory_order_relaxed);
-    for (int i = 0; i < count; ++i) {
-      if (pieces[i].run.count <= kLeafSize) {
-        *group++ = pieces[i].run;
-        continue;
-      }
+    for (uint32_t inner = ~node.leaves & ((1 << count) - 1); inner != 0; inner &= inner - 1) {
+      const int i = hwy::Num0BitsBelowLS1Bit_Nonzero32(inner);
       const Subtree child = {pieces[i], node_count_.fetch_add(1, std::memory_order_relaxed)};
       node.children[i] = {child.node, 0};
       if (pieces[i].run.count < defer_from_) {
@@ -204,9 +206,20 @@ class TreeBuilder {
     }
   }
 
+  void ListGroups(const TreeNode<T>& node) {
+    for (int child = 0; child < node.child_count; ++child) {
+      const PointRun run = node.children[child];
+      if (run.count > 0) {
+        tree_.groups[tree_.group_count++] = run;
+      } else {
+        ListGroups(tree_.nodes[run.offset]);
+      }
+    }
+  }
+
   PointTree<T>& tree_;
   const uint32_t half_;
-  std::atomic<uint32_t> node_count_{1}, group_count_{0};
+  std::atomic<uint32_t> node_count_{1};
   int64_t defer_from_ = 0;
   std::mutex deferred_mutex_;
   std::vector<Subtree> deferred_;
@@ -233,9 +246,11 @@ PointTree<T> PointTree<T>::Build(CpuExecutor& executor, const Point<T>* points, 
   const int64_t max_nodes = flat ? 1 : count / (TreeNode<T>::kWidth - 1) + 1;
   const int64_t max_groups = flat ? CeilDiv(count, kLeafSize) : count;
   PointTree tree;
+  tree.points = points;
+  tree.shape = shape;
   tree.slot_count = flat ? count : 2 * count;
   // The odd multiple of a cache line keeps the four arrays out of each other's cache sets.
-  const int64_t stride = (CeilDiv(tree.slot_count, 16) | 1) * 16;
+  const int64_t stride = (CeilDiv(tree.slot_count + kLeafSize, 16) | 1) * 16;
   tree.memory = executor.Allocate<char>(4 * stride * sizeof(T) + max_nodes * sizeof(TreeNode<T>) +
                                         max_groups * sizeof(PointRun));
   T* const arrays = reinterpret_cast<T*>(tree.memory.get());

@@ -56,43 +56,27 @@ HWY_INLINE void PrefetchLeaf(const PointTree<T>& tree, PointRun leaf) {
   }
 }
 
-// Calls visit(packet) for the points of the groups from `begin` to `end`.
+// Calls visit(group) for the groups from `begin` to `end`.
 template <typename T, typename Visit>
-HWY_INLINE void ForEachPacket(const PointTree<T>& queries, int64_t begin, int64_t end,
-                              Visit visit) {
-  constexpr int kLanes = hn::MaxLanes(hn::ScalableTag<T>());
+HWY_INLINE void ForEachGroup(const PointTree<T>& queries, int64_t begin, int64_t end, Visit visit) {
   for (int64_t group = begin; group < end; ++group) {
     PrefetchLeaf(queries, queries.groups[Smaller(group + 2, queries.group_count - 1)]);
-    const PointRun run = queries.groups[group];
-    for (int done = 0; done < run.count; done += kLanes) {
-      visit(Packet<T>(queries, {run.offset + done, Smaller(kLanes, run.count - done)}));
-    }
+    visit(queries.groups[group]);
+  }
+}
+
+// Calls visit(first, packet) for the packets of a group.
+template <typename T, typename Visit>
+HWY_INLINE void ForEachPacket(const PointTree<T>& queries, PointRun group, Visit visit) {
+  constexpr int kLanes = hn::MaxLanes(hn::ScalableTag<T>());
+  for (int first = 0; first < group.count; first += kLanes) {
+    visit(first, Packet<T>(queries, {group.offset + first, Smaller(kLanes, group.count - first)}));
   }
 }
 
 template <typename T>
 HWY_INLINE PointLanes<hn::ScalableTag<T>> BroadcastSlot(const PointTree<T>& tree, size_t slot) {
   return Broadcast(hn::ScalableTag<T>(), tree.at(slot));
-}
-
-// One bit for each point of a leaf that is within reach of a box. Where a tight cluster of queries
-// is far from everything, boxes prune little, and this drops most points a vector at a time.
-template <typename T>
-HWY_INLINE uint32_t PointsWithin(const PointTree<T>& tree, PointRun leaf, const Box<T>& box,
-                                 T reach) {
-  static_assert(PointTree<T>::kLeafSize <= 32);
-  using D = hn::ScalableTag<T>;
-  constexpr int kLanes = hn::MaxLanes(D());
-  const BoxLanes<D> around(box);
-  uint64_t bits = 0;
-  // With wide vectors, a constant count is quicker than a mispredicted one.
-  for (int first = 0; first < (kLanes >= 16 ? PointTree<T>::kLeafSize : leaf.count);
-       first += kLanes) {
-    const size_t count = Smaller(kLanes, Larger(leaf.count - first, 0));
-    const auto gaps = around.SquaredGap(LoadAxes(D(), tree.axes, leaf.offset + first, count));
-    bits |= hn::BitsFromMask(D(), hn::Le(gaps, hn::Set(D(), reach))) << first;
-  }
-  return bits & ((uint64_t{1} << leaf.count) - 1);
 }
 
 // The boxes of a vector of children, from `first` on.
