@@ -23,7 +23,7 @@ CONFIGURE = PYTHON=$(BIN)/python ./configure.sh
 build: $(PACKAGE)/libvoxelflow.so
 
 demo: build
-	$(BIN)/python examples/chamfer_fit.py $(if $(INPUT),"$(INPUT)")
+	$(BIN)/python examples/segment_scan.py $(if $(INPUT),"$(INPUT)")
 
 test: build build/tests/built
 	$(BIN)/python -m pytest $(ARGS)

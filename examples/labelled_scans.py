@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 import voxelflow as vf
 
 UNLABELLED = -1
+POINTS_A_GROUND_CELL = 1500
 
 # SemanticKITTI's 19 classes in the order of their training ids, each with its ids in .label files.
 KITTI_CLASSES = {
@@ -65,14 +66,25 @@ def read_labelled(path: Path) -> LabelledScan:
         raise _no_labels(path)
     labels = np.where(ids > 0, np.searchsorted(used, ids), UNLABELLED).astype(np.int32)
 
+    points, labels = points[finite], labels[finite]
     measured = ("intensity", "return_number", "number_of_returns")
-    columns = [points[:, 2], *(attributes[name] for name in measured if name in attributes)]
-    features = np.nan_to_num(np.stack(columns, axis=1)[finite].astype(np.float64))
+    columns = [attributes[name][finite] for name in measured if name in attributes]
+    features = np.nan_to_num(np.stack([_heights(points), *columns], axis=1).astype(np.float64))
     features = (features - features.mean(axis=0)) / np.maximum(features.std(axis=0), 1e-9)
     # A constant channel lets the first convolution see which voxels exist.
     features = np.c_[features, np.ones(len(features))].astype(np.float32)
     classes = [names.get(number, f"class {number}") for number in used.tolist()]
-    return LabelledScan(points[finite], features, labels[finite], classes)
+    return LabelledScan(points, features, labels, classes)
+
+
+def _heights(points: NDArray[Any]) -> NDArray[Any]:
+    """Each point's height over the low points around it, since the ground is seldom level."""
+    flat = (points - points.min(axis=0)) * [1, 1, 0]
+    size = flat.max() * np.sqrt(POINTS_A_GROUND_CELL / len(points)) or 1
+    _, _, cells, counts = map(np.asarray, vf.sparse_quantize(flat, size))
+    by_cell = points[np.lexsort((points[:, 2], cells)), 2]
+    ground = by_cell[np.cumsum(counts) - counts + counts // 50]
+    return np.arcsinh(points[:, 2] - ground[cells])
 
 
 def _class_ids(path: Path, attributes: dict[str, Any]) -> tuple[NDArray[Any], dict[int, str]]:

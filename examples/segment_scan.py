@@ -11,20 +11,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
-import matplotlib.pyplot as plt
 import numpy as np
 import tensorflow as tf
-from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 import voxelflow as vf
 from labelled_scans import UNLABELLED, LabelledScan, read_labelled
+from scan_picture import draw_labels
 
-EPOCHS, STEPS, BATCH = 10, 50, 2
+EPOCHS, STEPS, BATCH = 14, 50, 2
 VIEW_POINTS = 20_000
 MOST_POINTS = 1_000_000
 HELD_OUT = 0.3
-COLORS = [*plt.get_cmap("tab10").colors, *plt.get_cmap("tab20").colors[1::2]]
 
 Array = NDArray[Any]
 Cloud = tuple[Array, Array, Array]
@@ -125,30 +123,6 @@ def report(task: Task, predicted: Array) -> None:
         print(f"{name}: accuracy {accuracy:.1%}, mean IoU {np.mean(list(ious.values())):.1%}")
 
 
-def draw(task: Task, predicted: Array, path: Path) -> None:
-    points, _, truth = task.unseen[0]
-    palette = np.array([*itertools.islice(itertools.cycle(COLORS), len(task.classes)), (0.85,) * 3])
-    low, high = np.percentile(points[:, :2], [0.5, 99.5], axis=0)
-    margin = 0.05 * (high - low).max()
-    figure, panels = plt.subplots(1, 2, figsize=(13, 6), layout="compressed", sharey=True)
-    for ax, title, labels in zip(panels, ("Truth", "Prediction"), (truth, predicted), strict=True):
-        size = np.clip(4e4 / len(points), 0.5, 12)
-        vf.plot.points(points, palette[labels[: len(points)]], ax=ax, size=size)
-        ax.set(title=title, xlim=(low[0] - margin, high[0] + margin))
-        ax.set_ylim(low[1] - margin, high[1] + margin)
-        ax.label_outer()
-    shown = np.union1d(truth, predicted[: len(points)])
-    names = [*task.classes, "unlabelled"]
-    panels[1].legend(
-        handles=[Patch(color=palette[label], label=names[label]) for label in shown],
-        loc="center left",
-        bbox_to_anchor=(1.02, 0.5),
-        frameon=False,
-    )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=120, bbox_inches="tight")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("input", nargs="?", type=Path, help="a labelled .bin, .npy, .las or .laz")
@@ -161,16 +135,15 @@ def main() -> None:
         task = one_scan(read_labelled(options.input)) if options.input else generated_streets()
     except (OSError, ValueError) as error:
         sys.exit(str(error))
-    points = sum(len(cloud[0]) for cloud in task.training)
-    print(
-        f"Training on {points:,} points of {len(task.classes)} classes, voxel size {task.voxel_size}"
-    )
+    count, classes = sum(len(cloud[0]) for cloud in task.training), len(task.classes)
+    print(f"Training on {count:,} points of {classes} classes, voxel size {task.voxel_size}")
 
     keras.utils.set_random_seed(0)
     model = train(task, options.epochs)
     predicted = model.predict(vf.data.batch_clouds(task.unseen, BATCH), verbose=0).argmax(axis=1)
     report(task, predicted)
-    draw(task, predicted, options.output)
+    points, _, truth = task.unseen[0]
+    draw_labels(points, truth, predicted[: len(points)], task.classes, options.output)
     print("Wrote", options.output)
 
 

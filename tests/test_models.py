@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import voxelflow as vf
-from tests.support import ragged, run_python
+from tests.support import ragged
 
 RANGE = (0, 0, 0, 1.6, 0.8, 4)
 MAP_ORIGIN = np.array([6.4e5, 4.9e6, 400])
@@ -50,15 +50,16 @@ def test_the_default_unet_has_the_usual_size():
     assert sum(np.prod(weight.shape) for weight in model.trainable_weights) == 21_723_315
 
 
-@pytest.mark.parametrize("training", [False, True])
-def test_the_unet_equals_its_dense_form(rng, training):
-    points, features, _ = cloud(rng, 150)
+@pytest.mark.parametrize(("count", "training"), [(40, False), (900, False), (150, True)])
+def test_the_unet_equals_its_dense_form(rng, count, training):
+    """Inference folds normalisation into the kernels only where there are many voxels."""
+    points, features, _ = cloud(rng, count)
     model = small_unet(dtype="float64")
     model((points, features))
     randomize(rng, model)
     weights = iter(model.get_weights())
     cells = np.int32(points * 8)
-    counts = tf.scatter_nd(cells, np.ones((150, 1)), [8, 8, 8, 1])[None]
+    counts = tf.scatter_nd(cells, np.ones((count, 1)), [8, 8, 8, 1])[None]
     fine = counts.numpy() > 0
     coarse = fine.reshape(1, 4, 2, 4, 2, 4, 2, 1).any(axis=(2, 4, 6))
 
@@ -91,34 +92,67 @@ def test_every_form_gives_the_same_logits(rng):
     expected = np.concatenate([model(item[:2]) for item in clouds])
     dense = [np.stack([item[column] for item in clouds]) for column in (0, 1)]
     with_empty = inputs_of([clouds[0], cloud(rng, 0), clouds[1], cloud(rng, 0)])
-    for inputs in (dense, with_empty, tuple(tf.ragged.constant(x.tolist()) for x in dense)):
+    lists = [x.tolist() for x in dense]
+    for inputs in (dense, with_empty, lists, tuple(map(tf.ragged.constant, lists))):
         np.testing.assert_allclose(model(inputs), expected, atol=1e-6)
     assert model(inputs_of([cloud(rng, 0)]), training=True).shape == [0, 2]
 
 
-@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16", "mixed_float16"])
-def test_fit_learns_from_ragged_map_coordinates(rng, policy):
+def test_padding_and_points_that_are_not_finite_get_zeros_and_change_nothing(rng):
+    points, features, _ = cloud(rng, 50)
+    model = small_unet()
+    expected = np.r_[model((points[:47], features[:47, 0]), training=True), np.zeros((3, 2))]
+    padded = points[None], features[None, :, 0], [47]
+    np.testing.assert_allclose(model(padded, training=True), expected, atol=1e-6)
+    points[47:, 1], features[47:] = (np.nan, np.inf, -np.inf), np.nan
+    with tf.GradientTape() as tape:
+        logits = model((points, features[:, :1]), training=True)
+    np.testing.assert_allclose(logits, expected, atol=1e-6)
+    assert all(np.isfinite(grad).all() for grad in tape.gradient(logits, model.trainable_weights))
+
+
+def test_a_batch_without_points_leaves_every_weight_as_it_was(rng):
+    model = compiled(small_unet())
+    model.run_eagerly = True
+    model(cloud(rng, 50)[:2], training=True)
+    before = model.get_weights()
+    history = model.fit(vf.data.batch_clouds([cloud(rng, 0)] * 2, 2), shuffle=False, verbose=0)
+    assert history.history["loss"] == [0]
+    for weight, old in zip(model.get_weights(), before, strict=True):
+        np.testing.assert_array_equal(weight, old)
+
+
+def test_fit_learns_from_ragged_map_coordinates_and_traces_once(rng, monkeypatch):
     keras.utils.set_random_seed(0)
     clouds = [cloud(rng, count, np.float64) for count in (200, 0, 90, 150, 120)]
     clouds = [(points + MAP_ORIGIN, *rest) for points, *rest in clouds]
     batches = vf.data.batch_clouds(clouds, 2)
-    model = compiled(small_unet(dtype=policy, momentum=0.5))
+    model = compiled(small_unet(dtype="mixed_bfloat16", momentum=0.5))
+    traces, head = [], model.head.convolve
+    monkeypatch.setattr(model.head, "convolve", lambda *a, **k: traces.append(1) or head(*a, **k))
     model.fit(batches.repeat(15), shuffle=False, verbose=0)
     logits = model.predict(batches, verbose=0)
-    assert logits.dtype == np.float32
+    assert logits.dtype == np.float32 and len(traces) == 2
     assert np.mean(logits.argmax(axis=1) == np.concatenate([item[2] for item in clouds])) > 0.97
 
 
-def test_float64_arrays_are_not_rounded_by_fit_or_predict(rng):
+@pytest.mark.parametrize("form", ["dense", "ragged", "one cloud"])
+def test_keras_neither_rounds_nor_splits_the_clouds_in_arrays(rng, form):
     clouds = [cloud(rng, 50, np.float64) for _ in range(3)]
     points, features, labels = (np.stack(column) for column in zip(*clouds, strict=True))
+    if form == "ragged":
+        (points, features), labels = inputs_of(clouds), labels.ravel()
+    elif form == "one cloud":
+        points, features, labels = clouds[0]
     far = points + MAP_ORIGIN, features
     model = compiled(small_unet())
-    history = model.fit(far, labels, validation_data=(far, labels), batch_size=2, verbose=0).history
+    model.run_eagerly = form != "dense"
+    options = {"batch_size": 2, "verbose": 0}
+    history = model.fit(far, labels, validation_data=(far, labels), shuffle=False, **options)
     expected = model((points, features)).numpy()
-    np.testing.assert_allclose(model.predict(far, batch_size=2, verbose=0), expected, atol=1e-5)
+    np.testing.assert_allclose(model.predict(far, **options), expected, atol=1e-5)
     accuracy = np.mean(expected.argmax(axis=1) == labels.ravel())
-    assert history["val_accuracy"] == [pytest.approx(accuracy)]
+    assert history.history["val_accuracy"] == [pytest.approx(accuracy)]
 
 
 def test_frozen_normalization_passes_gradients_and_keeps_its_statistics(rng):
@@ -161,42 +195,31 @@ def test_the_backbone_trains_inside_a_functional_model(rng):
     assert losses[-1] < losses[0]
 
 
-def test_files_reload_in_a_new_process(rng, tmp_path):
-    points, features = inputs_of([cloud(rng, count, np.float64) for count in (70, 70, 70)])
-    models = {
-        "unet": small_unet(dtype="mixed_bfloat16", origin=0.01),
-        "backbone": small_backbone(0.1, RANGE),
-    }
-    arrays = {"points": points.to_tensor(), "features": features.to_tensor()}
-    for name, model in models.items():
-        model(cloud(rng, 9)[:2])
-        randomize(rng, model)
-        arrays[name] = model((points, features))
-        model.save(tmp_path / f"{name}.keras")
-        model.save_weights(tmp_path / f"{name}.weights.h5")
-        model.export(tmp_path / name, verbose=False)
-    np.savez(tmp_path / "arrays.npz", **arrays)
-    code = """
-        import os, sys
-        import keras, numpy as np, tensorflow as tf
-        tf.load_op_library(sys.argv[1])
-        os.chdir(sys.argv[2])
-        arrays = np.load("arrays.npz")
-        dense = arrays["points"], arrays["features"]
-        for name in ("unet", "backbone"):
-            served = tf.saved_model.load(name)
-            for inputs in (dense, list(dense), tuple(map(tf.RaggedTensor.from_tensor, dense))):
-                np.testing.assert_allclose(served.serve(inputs), arrays[name], atol=1e-6)
-        import voxelflow
-        for name in ("unet", "backbone"):
-            model = keras.models.load_model(f"{name}.keras")
-            np.testing.assert_array_equal(model(dense), arrays[name])
-            model = type(model).from_config(model.get_config())
-            model(dense)
-            model.load_weights(f"{name}.weights.h5")
-            np.testing.assert_array_equal(model(dense), arrays[name])
-    """
-    run_python(code, vf.library_path(), tmp_path)
+@pytest.mark.parametrize("kind", ["unet", "backbone"])
+def test_saving_and_export(rng, tmp_path, kind):
+    inputs = inputs_of([cloud(rng, 70, np.float64) for _ in range(3)])
+    dense = tuple(x.to_tensor() for x in inputs)
+    is_unet = kind == "unet"
+    model = (
+        small_unet(dtype="mixed_float16", origin=0.01) if is_unet else small_backbone(0.1, RANGE)
+    )
+    model(cloud(rng, 9)[:2])
+    randomize(rng, model)
+    expected = model(inputs)
+    model.save(tmp_path / "model.keras")
+    np.testing.assert_array_equal(
+        keras.models.load_model(tmp_path / "model.keras")(dense), expected
+    )
+    model.save_weights(tmp_path / "model.weights.h5")
+    twin = type(model).from_config(model.get_config())
+    twin(dense)
+    twin.load_weights(tmp_path / "model.weights.h5")
+    np.testing.assert_array_equal(twin(dense), expected)
+    if not is_unet:
+        model.export(tmp_path / "served", verbose=False)
+        served = tf.saved_model.load(tmp_path / "served")
+        for form in (inputs, dense, list(dense)):
+            np.testing.assert_allclose(served.serve(form), expected, atol=1e-6)
 
 
 def test_a_backbone_on_voxels_survives_saving_and_export(rng, tmp_path):

@@ -1,23 +1,18 @@
 """Takes Keras's `fit`, `predict` and `export` to clouds that are ragged or float64."""
 
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from voxelflow.layers.sparse_base import restored
-
-
-class _Float64Bits(NamedTuple):
-    """Keras rounds every float in arrays that it batches itself, but leaves integers alone."""
-
-    bits: Any
+from voxelflow.models.inputs import Float64Bits, as_inputs, bitcast, is_cloud
+from voxelflow.models.tracing import stepping, traced_once
+from voxelflow.ops.sparse_tensor import SparseTensor
 
 
 class CloudModel(keras.Model):
-    """A model on `(points, features)` that never rounds the points."""
+    """A model on `(points, features)` that never rounds the points, nor splits a cloud."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
@@ -30,36 +25,81 @@ class CloudModel(keras.Model):
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        inputs = restored(inputs)
-        if _is_pair(inputs):
-            points, features = inputs
-            if isinstance(points, _Float64Bits):
-                points = _bitcast(points.bits, "float64")
-            inputs = points, _with_known_channels(features)
-        return super().__call__(inputs, *args, **kwargs)
+        return super().__call__(as_inputs(inputs), *args, **kwargs)
 
-    def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         validation = kwargs.get("validation_data")
         if isinstance(validation, (tuple, list)):
-            kwargs["validation_data"] = (self._protected(validation[0]), *validation[1:])
+            kwargs["validation_data"] = self._batchable(*validation)
         elif validation is not None:
-            kwargs["validation_data"] = self._protected(validation)
-        return super().fit(self._protected(x), *args, **kwargs)
+            kwargs["validation_data"] = self._batchable(validation)[0]
+        x, y, kwargs["sample_weight"] = self._batchable(x, y, kwargs.get("sample_weight"))
+        return super().fit(x, y, *args, **kwargs)
 
-    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return super().evaluate(self._protected(x), *args, **kwargs)
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        sample_weight: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        if not kwargs.get("_use_cached_eval_dataset"):  # `fit` has prepared that already.
+            x, y, sample_weight = self._batchable(x, y, sample_weight)
+        return super().evaluate(x, y, batch_size, verbose, sample_weight, *args, **kwargs)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().predict(self._protected(x), *args, **kwargs)
+        return super().predict(self._batchable(x)[0], *args, **kwargs)
 
-    def _protected(self, x: Any) -> Any:
-        """The data, in a form that survives Keras's batching."""
-        if not _is_pair(x):
-            return x
-        points, features = x
-        if getattr(points, "dtype", None) == "float64":
-            points = _Float64Bits(_bitcast(points, "int64"))
-        return points, _with_known_channels(features)
+    def _batchable(self, x: Any, y: Any = None, weights: Any = None) -> tuple[Any, Any, Any]:
+        """The data, in a form that survives Keras's slicing along the first axis."""
+        if not (is_cloud(x) or isinstance(x, SparseTensor)):
+            return x, y, weights
+        x = as_inputs(x)
+        if isinstance(x, SparseTensor) or x[0].shape.rank == 2:
+            # That axis counts points here, so all of them make one batch.
+            batch = keras.utils.pack_x_y_sample_weight(x, y, weights) if y is not None else (x,)
+            return tf.data.Dataset.from_tensors(batch), None, None
+        points, *rest = x
+        y, weights = self._targets_by_sample(points, y, weights)
+        if points.dtype == tf.float64:
+            points = Float64Bits(bitcast(points, "int64"))
+        return (points, *rest), y, weights
+
+    def _targets_by_sample(self, points: Any, y: Any = None, weights: Any = None) -> Any:
+        return y, weights
+
+    def make_train_function(self, force: bool = False) -> None:
+        if force or self.train_function is None:
+            super().make_train_function(force)
+            if self._traces_on_batches():
+                self.train_function: Any = stepping(self.train_function, self._build_training)
+
+    def make_test_function(self, force: bool = False) -> None:
+        if force or self.test_function is None:
+            super().make_test_function(force)
+            if self._traces_on_batches():
+                self.test_function: Any = stepping(self.test_function)
+
+    def make_predict_function(self, force: bool = False) -> None:
+        if force or self.predict_function is None:
+            super().make_predict_function(force)
+            if self._traces_on_batches():
+                self.predict_function: Any = traced_once(self.predict_function)
+
+    def _traces_on_batches(self) -> bool:
+        is_plain = self.steps_per_execution == 1 and not self.run_eagerly
+        return is_plain and self._distribute_strategy is None and not tf.distribute.has_strategy()
+
+    def _build_training(self, batch: Any) -> None:
+        """Makes the model's, the metrics' and the optimizer's variables outside the trace."""
+        is_stock = type(self).train_step is keras.Model.train_step
+        if is_stock and self.optimizer is not None and not self.optimizer.built:
+            self.test_step(batch)
+            self.reset_metrics()
+            self.optimizer.build(self.trainable_weights)
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         """Keras would build from the mean of the replicas' batches, but ours differ in shape."""
@@ -119,38 +159,8 @@ class CloudModel(keras.Model):
                 specs(tf.RaggedTensorSpec, dtype, ragged_rank=1),
             ):
                 serve.get_concrete_function(form)
+                serve.get_concrete_function(list(form))
         return serve
-
-
-def feature_channels(input_shape: Any) -> int:
-    """The channel count, from the shapes of `(points, features)`."""
-    shape = input_shape[1] if len(input_shape) == 2 else None
-    if not isinstance(shape, (tuple, list)) or not shape or isinstance(shape[0], (tuple, list)):
-        raise ValueError(f"the input must be (points, features), got shapes {input_shape}")
-    if len(shape) < 2 or shape[-1] is None:
-        raise ValueError(
-            f"features must have a last axis of known size for the channels, got {tuple(shape)}"
-        )
-    return int(shape[-1])
-
-
-def _is_pair(inputs: Any) -> bool:
-    return type(inputs) in (tuple, list) and len(inputs) == 2
-
-
-def _bitcast(points: Any, dtype: str) -> Any:
-    if isinstance(points, keras.KerasTensor):
-        return keras.KerasTensor(points.shape, dtype)
-    if isinstance(points, tf.RaggedTensor):
-        return points.with_flat_values(tf.bitcast(points.flat_values, dtype))
-    return tf.bitcast(points, dtype) if tf.is_tensor(points) else np.asarray(points).view(dtype)
-
-
-def _with_known_channels(features: Any) -> Any:
-    """`tf.ragged.constant` makes the channel axis ragged too, unless told otherwise."""
-    if isinstance(features, tf.RaggedTensor) and features.ragged_rank == 2:
-        return features.with_values(features.values.to_tensor())
-    return features
 
 
 def _as_spec(spec: Any) -> tf.TypeSpec:

@@ -3,6 +3,7 @@
 Within a stage they run by `call`, since Keras's `__call__` takes longer than a small convolution.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from voxelflow.layers.convolution import SubmanifoldConv3D
 from voxelflow.layers.normalization import SparseBatchNormalization
 from voxelflow.layers.sparse_base import SparseLayer
 from voxelflow.ops.sparse_tensor import SparseTensor, concat
+
+_USUAL_ROWS = 4096
 
 
 def sparse_shape(channels: int) -> tuple[Any, ...]:
@@ -35,9 +38,12 @@ class Unit(SparseLayer):
         self, x: SparseTensor, residual: Any = None, target: Any = None, training: Any = None
     ) -> SparseTensor:
         kernel = self.conv.kernel
-        if training and self.norm.trainable:
-            return self.norm.call(self.conv.convolve(x, kernel, target), residual, training=True)
-        # With fixed moments, normalisation is a scale of the kernel and a bias.
+        # With fixed moments, normalisation is a scale of the kernel and a bias. That pays where the
+        # kernel is smaller than the output.
+        weights_a_filter = math.prod(kernel.shape) // self.filters
+        folds = weights_a_filter < (x.values.shape[0] or _USUAL_ROWS)
+        if (training and self.norm.trainable) or not folds:
+            return self.norm.call(self.conv.convolve(x, kernel, target), residual, training)
         scale, shift = self.norm.folded()
         with tf.control_dependencies([x.values]):  # Or a graph would hold all such kernels at once.
             kernel = tf.multiply(kernel, scale[:, None] if self.conv.is_transposed else scale)
@@ -116,12 +122,13 @@ class Stage(SparseLayer):
         return x
 
 
-def build_stages(stages: Sequence[Stage], channels: int) -> int:
-    """Builds stages that follow each other, and returns the last one's width."""
-    for stage in stages:
-        stage.build(sparse_shape(channels))
-        channels = stage.filters
-    return channels
+def build_stages(stages: Sequence[Any], channels: int) -> None:
+    """Builds layers that follow each other."""
+    # Within a trace, making weights is many times slower.
+    with tf.init_scope():
+        for stage in stages:
+            stage.build(sparse_shape(channels))
+            channels = stage.filters
 
 
 def stage_depths(depths: Any, stages: int, minimum: int) -> tuple[int, ...]:

@@ -9,15 +9,9 @@ import tensorflow as tf
 from voxelflow.layers.base import serializable
 from voxelflow.layers.convolution import SparseConv3D, SparseConv3DTranspose, SubmanifoldConv3D
 from voxelflow.layers.voxelize import Devoxelize, Voxelize
-from voxelflow.models.base import CloudModel, feature_channels
-from voxelflow.models.blocks import (
-    ResidualBlock,
-    Stage,
-    Units,
-    build_stages,
-    sparse_shape,
-    stage_depths,
-)
+from voxelflow.models.base import CloudModel
+from voxelflow.models.blocks import ResidualBlock, Stage, Units, build_stages, stage_depths
+from voxelflow.models.inputs import by_sample, feature_channels, flat_rows, with_empty_samples
 
 
 @serializable
@@ -25,8 +19,9 @@ class MinkUNet(CloudModel):
     """The U-Net of Choy et al. (2019), from `(points, features)` to `[P,num_classes]` logits.
 
     `points` is ragged `[B,None,3]`, `[B,N,3]` or `[N,3]`, and `features` has the same form with `C`
-    channels. The logits are flat, in the order of the points, and never 16-bit. A point that is
-    not finite gets zeros. Labels and weights may be flat too, or in the form of the points.
+    channels. A padded batch comes as `(points, features, lengths)`. The logits are flat, in the
+    order of the points, and never 16-bit. Padding and points that are not finite get zeros. Labels
+    and weights may be flat too, or in the form of the points.
 
     Features are averaged in each voxel and pass two 3x3x3 convolutions. Each encoder stage halves
     the resolution with a 2x2x2 convolution; each decoder stage doubles it and joins the encoder's
@@ -96,17 +91,17 @@ class MinkUNet(CloudModel):
 
     def build(self, input_shape: Any) -> None:
         self.channels = feature_channels(input_shape)
-        width = build_stages([self.stem, *self.encoder, *self.decoder], self.channels)
-        self.head.build(sparse_shape(width))
+        build_stages([self.stem, *self.encoder, *self.decoder, self.head], self.channels)
 
     def call(self, inputs: Any, training: bool | None = None) -> tf.Tensor:
+        points, _, *lengths = inputs
         x, skips = self.stem(self.voxelize(inputs), training=training), []
         for stage in self.encoder:
             skips.append(x)
             x = stage(x, training=training)
         for stage in self.decoder:
             x = stage(x, skip=skips.pop(), training=training)
-        return self.devoxelize([self.head(x), inputs[0]])
+        return self.devoxelize([self.head(x), points, *lengths])
 
     def compute_output_spec(self, inputs: Any, training: bool | None = None) -> keras.KerasTensor:
         return keras.KerasTensor((None, self.num_classes), self.variable_dtype)
@@ -119,7 +114,7 @@ class MinkUNet(CloudModel):
         sample_weight: Any = None,
         training: bool = True,
     ) -> Any:
-        labels, weights = self._flat_targets(y, sample_weight)
+        labels, weights = flat_rows(y, self.num_classes), flat_rows(sample_weight)
         context = tf.distribute.get_replica_context()
         is_mean = getattr(self.loss, "reduction", "mean") in ("mean", "sum_over_batch_size")
         if is_mean and context is not None and context.num_replicas_in_sync > 1:
@@ -127,37 +122,30 @@ class MinkUNet(CloudModel):
             points = tf.cast(tf.shape(y_pred)[0], y_pred.dtype)
             share = tf.math.divide_no_nan(points, context.all_reduce("MEAN", points))
             weights = share if weights is None else tf.cast(weights, share.dtype) * share
-        return super().compute_loss(x, labels, y_pred, weights, training)
+        loss = super().compute_loss(x, labels, y_pred, weights, training)
+        # Keras does not reduce the losses of no points.
+        return tf.reduce_sum(loss) if loss.shape == [0] else loss
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        labels, weights = self._flat_targets(y, sample_weight)
+        labels, weights = flat_rows(y, self.num_classes), flat_rows(sample_weight)
         return super().compute_metrics(x, labels, y_pred, weights)
 
-    def _flat_targets(self, labels: Any, weights: Any) -> tuple[Any, Any]:
-        def flat(rows: Any, may_be_one_hot: bool) -> Any:
-            if rows is None or isinstance(rows, tf.RaggedTensor):
-                return getattr(rows, "values", None)
-            rows = tf.convert_to_tensor(rows)
-            if rows.shape.rank == 3:
-                return tf.reshape(rows, [-1, rows.shape[2]])
-            is_one_hot = rows.dtype.is_floating and rows.shape[1:] == [self.num_classes]
-            return rows if may_be_one_hot and is_one_hot else tf.reshape(rows, [-1])
+    def _targets_by_sample(self, points: Any, y: Any = None, weights: Any = None) -> Any:
+        return by_sample(points, y, self.num_classes), by_sample(points, weights)
 
-        return flat(labels, True), flat(weights, False)
+    def _batchable(self, x: Any, y: Any = None, weights: Any = None) -> tuple[Any, Any, Any]:
+        replicas = self.distribute_strategy.num_replicas_in_sync
+        if not isinstance(x, tf.data.Dataset) or replicas == 1:
+            return super()._batchable(x, y, weights)
 
-    def _protected(self, x: Any) -> Any:
-        if not isinstance(x, tf.data.Dataset) or self.distribute_strategy.num_replicas_in_sync == 1:
-            return super()._protected(x)
-
-        # A batch is split among replicas along its first axis, so flat labels take its form.
-        def by_sample(inputs: Any, *targets: Any) -> tuple[Any, ...]:
-            points = inputs[0]
-            if not isinstance(points, tf.RaggedTensor):
-                return inputs, *targets
-            return inputs, *(y if y.shape.rank != 1 else points.with_values(y) for y in targets)
+        def divisible(inputs: Any, *targets: Any) -> Any:
+            batch = inputs, *self._targets_by_sample(inputs[0], *targets)[: len(targets)]
+            # TensorFlow fails on a replica's ragged batch that has no sample.
+            is_ragged = isinstance(inputs[0], tf.RaggedTensor)
+            return with_empty_samples(batch, replicas) if is_ragged else batch
 
         is_nested = isinstance(x.element_spec, tuple) and isinstance(x.element_spec[0], tuple)
-        return x.map(by_sample) if is_nested else x
+        return x.map(divisible) if is_nested else x, y, weights
 
     def get_config(self) -> dict[str, Any]:
         names = "num_classes", "widths", "depths", "momentum", "epsilon", "synchronized"

@@ -12,8 +12,9 @@ from voxelflow.layers.base import serializable
 from voxelflow.layers.convolution import SparseConv3D
 from voxelflow.layers.sparse_dense import ToBev
 from voxelflow.layers.voxelize import Voxelize
-from voxelflow.models.base import CloudModel, feature_channels
+from voxelflow.models.base import CloudModel
 from voxelflow.models.blocks import Stage, Units, build_stages, stage_depths
+from voxelflow.models.inputs import feature_channels
 from voxelflow.ops.sparse_tensor import SparseTensor, as_sparse, on_grid
 
 
