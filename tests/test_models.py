@@ -128,11 +128,16 @@ def test_fit_learns_from_ragged_map_coordinates_and_traces_once(rng, monkeypatch
     clouds = [(points + MAP_ORIGIN, *rest) for points, *rest in clouds]
     batches = vf.data.batch_clouds(clouds, 2)
     model = compiled(small_unet(dtype="mixed_bfloat16", momentum=0.5))
-    traces, head = [], model.head.convolve
-    monkeypatch.setattr(model.head, "convolve", lambda *a, **k: traces.append(1) or head(*a, **k))
+    traces, convolve = [], model.head.convolve
+
+    def counted(*args, **kwargs):
+        traces.append(tf.inside_function())
+        return convolve(*args, **kwargs)
+
+    monkeypatch.setattr(model.head, "convolve", counted)
     model.fit(batches.repeat(15), shuffle=False, verbose=0)
     logits = model.predict(batches, verbose=0)
-    assert logits.dtype == np.float32 and len(traces) == 2
+    assert logits.dtype == np.float32 and sum(traces) == 2
     assert np.mean(logits.argmax(axis=1) == np.concatenate([item[2] for item in clouds])) > 0.97
 
 
