@@ -7,6 +7,7 @@ gather(
     srcs = [
         "//tests/emulation:faulty_kernels",
         "//tests/emulation:libvoxelflow_emulated.so",
+        "//tests/production:linked_server",
         "//tests/standalone:libstandalone_emulated.so",
     ] + ([
         "//tests/standalone:libstandalone_cuda.so",

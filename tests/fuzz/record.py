@@ -20,17 +20,26 @@ def as_array(tensor):
     return array.view(BFLOAT16) if tensor.dtype == tf.bfloat16 else array
 
 
+def attribute(field, value):
+    """As the standalone library takes it. None stands for the default."""
+    if value is None:
+        default = field.default_value
+        kind = default.WhichOneof("value")
+        value = list(default.list.i) if kind == "list" else getattr(default, kind)
+    if field.type == "type":
+        return tf.as_dtype(value).as_datatype_enum
+    return value.decode() if isinstance(value, bytes) else value
+
+
 def main(path):
     calls = collections.defaultdict(dict)
 
     def record(op, inputs, attributes, outputs, op_name=None, graph=None):
+        op = tf.compat.as_str(op)
         if op.startswith("Voxelflow") and len(calls[op]) < CALLS_AN_OP:
             given = dict(zip(attributes[::2], attributes[1::2], strict=True))
-            plain = {
-                field.name: getattr(given[field.name], "decode", lambda f=field: given[f.name])()
-                for field in op_def_registry.get(op).attr
-                if field.type != "type"
-            }
+            fields = op_def_registry.get(op).attr
+            plain = {field.name: attribute(field, given[field.name]) for field in fields}
             arrays = [as_array(tf.convert_to_tensor(x)) for x in inputs]
             calls[op][str((plain, [x.shape for x in arrays]))] = arrays, plain
 

@@ -4,9 +4,12 @@ import json
 import os
 import socket
 
+import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
+import voxelflow as vf
 from tests.production import families
 from tests.production.processes import in_new_process, in_new_processes
 
@@ -65,30 +68,52 @@ def any_size(value):
     return tf.TensorSpec([None, *value.shape[1:]], value.dtype)
 
 
-def check_families(strategy):
-    assert strategy.num_replicas_in_sync == 2
-    for name in families.FAMILIES:
-        check_gradients(strategy, name)
+def fitted_weights(strategy, name):
+    """After a step of plain gradient descent on each batch. A replica takes one sample of it."""
+    with strategy.scope():
+        model = vf.models.distributable(families.new_model(name))
+        model.compile(keras.optimizers.SGD(0.1), families.FAMILIES[name].loss())
+    batches = [families.batch(name, sizes) for sizes in ([200, 30], [0, 120], [50, 0])]
+    spec = tf.nest.map_structure(any_size, batches[0])
+    dataset = tf.data.Dataset.from_generator(lambda: batches, output_signature=spec)
+    model.fit(dataset, steps_per_epoch=len(batches), shuffle=False, verbose=0)
+    return model.get_weights()
+
+
+def fit_families(strategy):
+    return {name: fitted_weights(strategy, name) for name in families.FAMILIES}
+
+
+@pytest.fixture(scope="module")
+def on_one_device():
+    return fit_families(tf.distribute.get_strategy())
 
 
 def as_two_devices():
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-    check_families(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    for name in families.FAMILIES:
+        check_gradients(strategy, name)
+    return fit_families(strategy)
 
 
 def as_worker(addresses, index):
     task = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
     os.environ.update(TF_CONFIG=json.dumps(task), no_grpc_proxy="127.0.0.1")
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    check_families(strategy)
+    check_gradients(strategy, "minkunet")
+    return fit_families(strategy)
 
 
-def test_two_logical_devices():
-    in_new_process(as_two_devices)
+def test_two_logical_devices(on_one_device):
+    for name, weights in in_new_process(as_two_devices).items():
+        assert_close(weights, on_one_device[name], name)
 
 
-def test_two_processes_on_loopback():
+def test_two_processes_on_loopback(on_one_device):
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         addresses = [f"127.0.0.1:{server.getsockname()[1]}" for server in (a, b)]
-    in_new_processes((as_worker, addresses, 0), (as_worker, addresses, 1))
+    for worker in in_new_processes((as_worker, addresses, 0), (as_worker, addresses, 1)):
+        for name, weights in worker.items():
+            assert_close(weights, on_one_device[name], name)

@@ -1,9 +1,15 @@
+import os
+import subprocess
+
+import numpy as np
 import pytest
+import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import voxelflow as vf
 from tests.production import families, stored
 from tests.production.processes import in_new_processes
-from tests.support import ROOT, run_python
+from tests.support import BUILT, ROOT, run_python
 
 SERVE = """
 import pathlib, sys
@@ -40,3 +46,18 @@ def test_keras_and_weights_files_reload_in_a_new_process(folders):
 def test_a_saved_model_needs_only_the_library(folders):
     served = run_python(SERVE, vf.library_path(), *folders).split()
     assert sorted(served) == sorted([*families.FAMILIES] * len(folders))
+
+
+def test_a_server_can_link_the_ops_in(folders, rng):
+    folder = folders[0] / "minkunet/saved_model"
+    (graph,) = SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs
+    signature = graph.signature_def["serving_default"]
+    tensors = *signature.outputs.values(), *signature.inputs.values()
+    points = np.stack(families.clouds(rng, [100]))
+    served = subprocess.check_output(
+        [BUILT / "linked_server", folder, *(tensor.name.removesuffix(":0") for tensor in tensors)],
+        input=points.tobytes(),
+        env={**os.environ, "LD_LIBRARY_PATH": tf.sysconfig.get_lib()},
+    )
+    expected = families.trained("minkunet")[0]((points, points))
+    np.testing.assert_allclose(np.frombuffer(served, np.float32), np.ravel(expected), 1e-5, 1e-5)
