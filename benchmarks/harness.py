@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from benchmarks.peer_process import PeerProcess, time_calls
 
-ROUNDS = 5
 SECONDS_A_TURN = 0.12
 HEADER = f"{'Work':<62}{'Ours ms':>9}  {'Fastest other':<22}{'Its ms':>9}{'Ratio':>8}  Target"
 
@@ -38,6 +37,8 @@ class Row:
     ceilings: Mapping[str, Work] = dataclasses.field(default_factory=dict)
     """Other work to measure against, such as a copy of as many bytes; its result is ignored."""
     agree: Callable[[Any, Any], None] = close
+    rounds: int = 5
+    """Fewer, where one call of a peer takes seconds."""
 
 
 def training(function: Callable[..., Any], *inputs: tf.Tensor, upstream: Any = None) -> Work:
@@ -67,7 +68,7 @@ def measure(row: Row, peers: PeerProcess) -> dict[str, Any]:
     timers = {name: functools.partial(time_calls, run) for name, run in local.items()}
     timers |= {peer.split(".")[1]: functools.partial(peers.time, peer) for peer in row.peers}
     times: dict[str, list[float]] = {name: [] for name in timers}
-    for _ in range(ROUNDS):
+    for _ in range(row.rounds):
         for name, timer in timers.items():
             times[name] += timer(SECONDS_A_TURN)
     others = {name: statistics.median(values) for name, values in times.items()}
