@@ -8,12 +8,12 @@ namespace voxelflow {
 inline constexpr int kProductWarps = 4, kProductThreads = kProductWarps * kWarpSize;
 
 // What a thread moves at once.
-struct alignas(16) Chunk {
+struct alignas(16) ChunkBits {
   uint32_t words[4];
 };
 
 template <typename T>
-inline constexpr int kChunkSize = sizeof(Chunk) / sizeof(T);
+inline constexpr int kChunkSize = sizeof(ChunkBits) / sizeof(T);
 
 template <typename T>
 int64_t WholeChunks(int64_t size) {
@@ -37,7 +37,7 @@ template <typename T>
 ChunkedRows<T> InChunks(CudaExecutor& executor, const T* values, int64_t rows, int64_t groups,
                         int64_t width, Scratch<T>& memory) {
   const int64_t padded = WholeChunks<T>(width);
-  if (padded == width && reinterpret_cast<uintptr_t>(values) % sizeof(Chunk) == 0) {
+  if (padded == width && reinterpret_cast<uintptr_t>(values) % sizeof(ChunkBits) == 0) {
     return {values, groups, width};
   }
   memory = executor.Allocate<T>(rows * groups * padded);
@@ -58,7 +58,7 @@ struct alignas(32) SharedTile {
 
   // A thread's share, on its way from global memory.
   struct Share {
-    Chunk chunks[kTurns];
+    ChunkBits chunks[kTurns];
   };
 
   __device__ static int Row(int turn) { return turn * kRowsATurn + threadIdx.x / kChunksARow; }
@@ -71,14 +71,14 @@ struct alignas(32) SharedTile {
     for (int turn = 0; turn < kTurns; ++turn) {
       const T* const from = address(Row(turn), Column());
       share.chunks[turn] = {};
-      if (from) share.chunks[turn] = *reinterpret_cast<const Chunk*>(from);
+      if (from) share.chunks[turn] = *reinterpret_cast<const ChunkBits*>(from);
     }
   }
 
   __device__ void Put(const Share& share) {
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
-      *reinterpret_cast<Chunk*>(values + Row(turn) * kStride + Column()) = share.chunks[turn];
+      *reinterpret_cast<ChunkBits*>(values + Row(turn) * kStride + Column()) = share.chunks[turn];
     }
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -19,11 +20,16 @@ inline void RunStaged(const Invocation& invocation, Allocator& allocator, const 
                       const CopyBytes& copy_out) {
   const auto bytes = [](const TensorView& tensor) { return tensor.size() * SizeOf(tensor.dtype); };
   std::vector<TensorView> inputs = invocation.inputs, outputs(invocation.names.outputs.size());
-  std::vector<Scratch<char>> input_memory, output_memory(outputs.size());
+  std::vector<Scratch<char>> output_memory(outputs.size());
+  // A tensor that is given twice stays one tensor, since kernels take shortcuts for that.
+  std::map<std::pair<const void*, size_t>, Scratch<char>> input_memory;
   for (TensorView& input : inputs) {
-    char* const copy = input_memory.emplace_back(allocator, bytes(input)).get();
-    if (copy) copy_in(copy, input.data, bytes(input));
-    input.data = copy;
+    Scratch<char>& copy = input_memory[{input.data, bytes(input)}];
+    if (!copy.get() && input.size() > 0) {
+      copy = Scratch<char>(allocator, bytes(input));
+      copy_in(copy.get(), input.data, bytes(input));
+    }
+    input.data = copy.get();
   }
   const auto allocate_output = [&](int index, DType dtype, const Shape& shape) -> void* {
     outputs[index] = {dtype, shape, nullptr};

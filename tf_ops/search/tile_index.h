@@ -49,14 +49,22 @@ struct Tiling {
   }
 };
 
+// The host cannot see how uneven a ragged batch is. Brute force must not risk a sample this large.
+inline bool MayHoldHugeSample(const CloudLayout& layout) {
+  return layout.row_splits && layout.rows > 65536;
+}
+
 // Whether pruning repays two sorts: samples must average over 4,096 points a side, or the like.
 // This is an estimate from operation counts; it has not been tuned on a GPU.
 inline bool WorthIndexing(const CloudLayout& a, const CloudLayout& b) {
+  if (MayHoldHugeSample(a) && MayHoldHugeSample(b)) return true;
   return static_cast<double>(a.rows) * b.rows > 2048.0 * a.batch * (a.rows + b.rows);
 }
 
 // The same for a search in which a whole warp serves one query.
-inline bool WorthIndexing(const CloudLayout& points) { return points.rows > 4096 * points.batch; }
+inline bool WorthIndexing(const CloudLayout& points) {
+  return MayHoldHugeSample(points) || points.rows > 4096 * points.batch;
+}
 
 inline constexpr int kTileLevels = 3;
 

@@ -41,8 +41,16 @@ __global__ void __launch_bounds__(kPackThreads)
   const PairRange range = Clamped(plan, plan.Range(segment));
   Maximum<Accumulator<T>> maxima[kWidth];
   if (range.is_long()) {
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) maxima[i] = chunks.Merge(range, channel + i, grid.channels);
+    // As ChunkMaxima::Merge, but no load waits for another.
+#pragma unroll 2
+    for (int64_t slot = range.first_slot(); slot < range.end_slot(); ++slot) {
+      const int64_t at = slot * grid.channels + channel;
+      const auto best = Pack<Accumulator<T>, kWidth>::Load(chunks.values + at);
+      const auto rows = Pack<uint32_t, kWidth>::Load(chunks.winners + at);
+      for (int i = 0; i < kWidth; ++i) {
+        if (rows.lanes[i] != kNoRow) maxima[i].Offer(best.lanes[i], rows.lanes[i]);
+      }
+    }
   } else {
     OfferRange(plan, range, values + channel, grid.channels, maxima);
   }
