@@ -7,8 +7,11 @@ import subprocess
 import sys
 
 import pytest
+import tensorflow as tf
 from tensorflow.python.framework import kernels
+from tensorflow.python.util._pywrap_kernel_registry import TryFindKernelClass
 
+import voxelflow as vf
 from tests.standalone.library import Library
 from tests.support import BUILT, ROOT
 from voxelflow._library import BUILD_INFO
@@ -22,6 +25,51 @@ def test_every_op_has_its_kernels(op):
     assert op.startswith("Voxelflow") or op in ("NnDistance", "NnDistanceGrad")
     devices = {kernel.device_type for kernel in kernels.get_registered_kernels_for_op(op).kernel}
     assert devices & {"CPU", "GPU"} == ({"CPU", "GPU"} if BUILD_INFO["cuda"] else {"CPU"})
+
+
+def nodes_without_a_gpu_kernel(function, *specs):
+    """TensorFlow would run these on the CPU without a word, and copy their tensors both ways."""
+
+    def step(*inputs):
+        sources = tf.nest.flatten(inputs, expand_composites=True)
+        sources = [source for source in sources if source.dtype.is_floating]
+        with tf.GradientTape() as tape:
+            tape.watch(sources)
+            result = function(*inputs)
+        return tape.gradient(result, [*sources, *tape.watched_variables()])
+
+    nodes = tf.function(step, autograph=False).get_concrete_function(*specs).graph.as_graph_def()
+    for node in nodes.node:
+        node.device = "/device:GPU:0"
+    return {node.op for node in nodes.node if not TryFindKernelClass(node.SerializeToString())}
+
+
+@needs_cuda_build
+@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="TensorFlow has no GPU kernels")
+def test_training_steps_need_no_op_that_the_gpu_lacks():
+    unet = vf.models.MinkUNet(2, 0.1, widths=(4, 4, 4), depths=1, dtype="mixed_bfloat16")
+
+    def sparse(points):
+        x = vf.SparseTensor(points, points, voxel_size=0.1, quantize=True)
+        pooled = vf.refine(vf.max_pool(x, 2), 2, target=x)
+        read = vf.voxel_to_point(pooled, points).values.values
+        return (
+            unet((points, points), training=True),
+            read,
+            vf.chamfer_distance(points, points),
+        )
+
+    def bev(depth, images, geom):
+        return vf.voxel_align_fast(depth, images, geom, 4, 4)
+
+    assert not nodes_without_a_gpu_kernel(
+        sparse, tf.RaggedTensorSpec([None, None, 3], "float32", 1)
+    )
+    shapes = [None, 1, 3, 2, 2], [None, 1, 4, 2, 2], [None, 1, 3, 2, 2, 3]
+    assert not nodes_without_a_gpu_kernel(bev, *map(tf.TensorSpec, shapes))
+    assert "Fill" in nodes_without_a_gpu_kernel(
+        lambda x: (tf.fill(tf.shape(x), tf.constant(0, tf.uint32)), x)[1], tf.TensorSpec([None])
+    )
 
 
 @needs_cuda_build
@@ -83,5 +131,5 @@ def test_the_gpu_check_fails_when_a_sanitizer_does(tmp_path):
     mock = tmp_path / "compute-sanitizer"
     mock.write_text('#!/bin/sh\n[ "$2" = memcheck ] || exit 1\nshift 4\nexec "$@"\n')
     mock.chmod(0o755)
-    done = gpu_check("nn_distance", "--steps", "sanitize", PATH=f"{tmp_path}:{os.environ['PATH']}")
+    done = gpu_check("pooling", "--steps", "sanitize", PATH=f"{tmp_path}:{os.environ['PATH']}")
     assert done.returncode == 1 and "racecheck" in done.stderr and "memcheck" not in done.stderr

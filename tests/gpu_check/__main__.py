@@ -56,9 +56,8 @@ def sanitize(options):
 
 
 def time(options):
-    return run_modules(
-        "timings", options.features, Timer(Library(options.library), options.rehearse)
-    )
+    timer = Timer(Library(options.library), options.rehearse)
+    return run_modules("timings", options.features, timer) + timer.failed
 
 
 def main():

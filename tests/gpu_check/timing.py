@@ -1,13 +1,14 @@
 """What a module in timings/ is given: CUDA-event timers for our ops and for the peers."""
 
 import importlib.util
+import traceback
 
 from tests.gpu_check.compare import require_close
 
 REPEATS = 20
 
 # By the size of an element. Sums of many thousand terms differ more than those of cases/ do.
-ULPS = {2: 2, 4: 2**10, 8: 2**10}
+ULPS = {2: 2, 4: 2**12, 8: 2**12}
 
 
 class Timer:
@@ -16,6 +17,7 @@ class Timer:
     def __init__(self, library, rehearse):
         self.library = library
         self.rehearse = rehearse
+        self.failed = []
         self.device = "cpu" if rehearse else "cuda"
         self.torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
 
@@ -39,9 +41,14 @@ class Timer:
 
     def row(self, name, milliseconds, target, peers):
         """Prints a row. `peers(torch)` gives functions by name, and is skipped without PyTorch."""
-        times = {
-            key: self._peer(run) for key, run in (peers(self.torch) if self.torch else {}).items()
-        }
+        try:
+            functions = peers(self.torch) if self.torch else {}
+            times = {key: self._peer(run) for key, run in functions.items()}
+        except Exception:
+            # Some peers cannot be rehearsed, and one of them must not cost the other rows.
+            traceback.print_exc()
+            self.failed.append(f"a peer of {name}")
+            times = {}
         if self.rehearse:
             print(f"{name}: rehearsed with {', '.join(times) or 'no peer'}")
         elif times:

@@ -70,7 +70,9 @@ def check_quantize(compare, rng):
             compare("VoxelflowQuantize", *cloud, frame(), FREE, FREE, crop=False)
             compare("VoxelflowQuantize", *cloud, frame(), FREE, extent(4, 5, 6), crop=True)
         for rows, where in ((flat * 1e9, frame()), (flat, frame(0)), (with_batch - 1, frame())):
-            compare.refused("VoxelflowQuantize", rows, ABSENT, ABSENT, where, FREE, FREE, crop=False)
+            compare.refused(
+                "VoxelflowQuantize", rows, ABSENT, ABSENT, where, FREE, FREE, crop=False
+            )
 
 
 def check_grid(compare, rows, other):

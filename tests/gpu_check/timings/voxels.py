@@ -41,7 +41,9 @@ def run(timer):
 
             def coarse():
                 keys = torch.unique(packed(rows[:, 1:] >> 1))
-                return torch.stack([keys >> 40, keys >> 20 & 2**20 - 1, keys & 2**20 - 1], 1) - 2**19
+                return (
+                    torch.stack([keys >> 40, keys >> 20 & 2**20 - 1, keys & 2**20 - 1], 1) - 2**19
+                )
 
             return {"torch.unique": coarse}
 
