@@ -6,13 +6,6 @@
 namespace voxelflow {
 namespace {
 
-// Searches that one thread runs in step, to hide the latency of their loads.
-#ifdef VOXELFLOW_DEVICE_CUDA
-constexpr int kSearchesInStep = 4;
-#else
-constexpr int kSearchesInStep = 8;
-#endif
-
 // Points beside a grid, in any form of a cloud or as [P,4] with the batch first.
 template <typename T>
 struct PointsOnGrid {
@@ -80,25 +73,6 @@ PointsOnGrid<T> ReadPoints(Executor& executor, const OpCall& call, const GridInd
          ", float32 values are further apart than the voxel size");
 }
 
-// Above every key, since a grid has under 2^63 cells.
-constexpr uint64_t kNoKey = ~uint64_t{0};
-
-// The row at `rank` if it has this key, else kNoRow. A branch here would be unpredictable.
-VF_HOST_DEVICE inline uint32_t RowIf(const GridIndex& grid, int64_t rank, uint64_t key) {
-  return static_cast<uint32_t>(grid.RowOfRank(rank)) | -uint32_t{grid.keys[rank] != key};
-}
-
-// For each key, the lowest rank whose key is no less, or the last rank. The grid is not empty.
-VF_HOST_DEVICE inline void SearchInStep(const GridIndex& grid,
-                                        const uint64_t (&keys)[kSearchesInStep],
-                                        int64_t (&ranks)[kSearchesInStep]) {
-  for (int i = 0; i < kSearchesInStep; ++i) ranks[i] = 0;
-  for (int64_t n = grid.rows; n > 1; n -= n / 2) {
-    const uint64_t* const probes = grid.keys + n / 2 - 1;
-    for (int i = 0; i < kSearchesInStep; ++i) ranks[i] += -(probes[ranks[i]] < keys[i]) & n / 2;
-  }
-}
-
 // Calls body(first) for groups of `size` points, with the arithmetic that quantization has.
 template <typename Body>
 void ForEachGroup(Executor& executor, int64_t rows, int64_t size, Body body) {
@@ -112,30 +86,19 @@ void ForEachGroup(Executor& executor, int64_t rows, int64_t size, Body body) {
 #endif
 }
 
-void FillWithNoRow(Executor& executor, int64_t n, uint32_t* rows) {
-  executor.ForEach(n, [=] VF_HOST_DEVICE(int64_t i) { rows[i] = kNoRow; });
-}
-
 template <typename T>
 void Locate(Executor& executor, OpCall& call, const GridIndex& grid) {
   const PointsOnGrid<T> given = ReadPoints<T>(executor, call, grid);
   const int64_t rows = given.layout.rows;
   uint32_t* voxels = call.output<uint32_t>("voxels");
-  if (grid.rows == 0) return FillWithNoRow(executor, rows, voxels);
   ForEachGroup(executor, rows, kSearchesInStep, [=] VF_HOST_DEVICE(int64_t first) {
-    uint64_t keys[kSearchesInStep];
-    int64_t ranks[kSearchesInStep];
-    for (int i = 0; i < kSearchesInStep; ++i) {
+    const auto key_of = [&](int64_t row) {
       int64_t cell[4];
       Point<T> cells;
-      const bool inside = first + i < rows && given.Place(first + i, cell, cells) &&
-                          given.grid.space.Contains(cell);
-      keys[i] = inside ? given.grid.space.KeyOf(cell) : kNoKey;
-    }
-    SearchInStep(given.grid, keys, ranks);
-    for (int i = 0; i < kSearchesInStep; ++i) {
-      if (first + i < rows) voxels[first + i] = RowIf(given.grid, ranks[i], keys[i]);
-    }
+      const KeySpace& space = given.grid.space;
+      return given.Place(row, cell, cells) && space.Contains(cell) ? space.KeyOf(cell) : kNoKey;
+    };
+    given.grid.FindInStep(first, rows, key_of, voxels);
   });
 }
 
@@ -159,9 +122,17 @@ VF_HOST_DEVICE Point<T> SurroundingKeys(const PointsOnGrid<T>& given, int64_t ro
     low[axis + 1] -= past_centre < 0;
     fraction[axis] = past_centre + static_cast<T>(past_centre < 0);
   }
+  // All ones where the corner lies outside the space on that axis, which makes its key kNoKey.
+  const KeySpace& space = given.grid.space;
+  const auto outside = [&](int column, int step) {
+    const uint64_t place = low[column] + step - space.low[column];
+    return -uint64_t{place >= static_cast<uint64_t>(space.size[column])};
+  };
+  const uint64_t key = space.KeyOf(low), line = space.size[3], plane = space.size[2] * line;
   for (int k = 0; k < kCorners; ++k) {
-    const int64_t cell[4] = {low[0], low[1] + k / 4, low[2] + k / 2 % 2, low[3] + k % 2};
-    keys[k] = given.grid.space.Contains(cell) ? given.grid.space.KeyOf(cell) : kNoKey;
+    const int x = k / 4, y = k / 2 % 2, z = k % 2;
+    keys[k] = (key + x * plane + y * line + z) | outside(0, 0) | outside(1, x) | outside(2, y) |
+              outside(3, z);
   }
   return {fraction[0], fraction[1], fraction[2]};
 }
@@ -172,7 +143,8 @@ void LocateCorners(Executor& executor, OpCall& call, const GridIndex& grid) {
   const int64_t rows = given.layout.rows;
   uint32_t* corners = call.output<uint32_t>("corners");
   Point<T>* fractions = OutputPoints<T>(call, "fractions");
-  if (grid.rows == 0) FillWithNoRow(executor, rows * kCorners, corners);
+  executor.ForEach(grid.rows == 0 ? rows * kCorners : 0,
+                   [=] VF_HOST_DEVICE(int64_t i) { corners[i] = kNoRow; });
   ForEachGroup(executor, rows, kPointsInStep, [=] VF_HOST_DEVICE(int64_t first) {
     uint64_t keys[kPointsInStep][kCorners], lowest[kSearchesInStep];
     int64_t ranks[kSearchesInStep];
@@ -184,11 +156,11 @@ void LocateCorners(Executor& executor, OpCall& call, const GridIndex& grid) {
       }
     }
     if (given.grid.rows == 0) return;
-    SearchInStep(given.grid, lowest, ranks);
+    given.grid.Search(lowest, ranks);
     for (int i = 0; i < kPointsInStep; ++i) {
       for (int k = 0; k < kCorners; ++k) {
         int64_t& rank = ranks[i * kColumns + k / 2];
-        const uint32_t row = RowIf(given.grid, rank, keys[i][k]);
+        const uint32_t row = given.grid.RowIf(rank, keys[i][k]);
         if (first + i < rows) corners[(first + i) * kCorners + k] = row;
         rank += (row != kNoRow) & (rank + 1 < given.grid.rows);
       }
@@ -208,10 +180,12 @@ void WeighCorners(Executor& executor, OpCall& call) {
     for (int k = 0; k < kCorners; ++k) {
       const T weight =
           (k / 4 ? above : below).x * (k / 2 % 2 ? above : below).y * (k % 2 ? above : below).z;
-      own[k] = RoundedProduct(weight, static_cast<T>(corners[row * kCorners + k] != kNoRow));
+      // A comparison would be compiled to an unpredictable branch.
+      const int32_t exists = ~corners[row * kCorners + k] >> 31;
+      own[k] = RoundedProduct(weight, static_cast<T>(exists));
       total += own[k];
     }
-    const T divisor = normalize && total > 0 ? total : 1;
+    const T divisor = normalize ? total + static_cast<T>(total <= 0) : 1;
     for (int k = 0; k < kCorners; ++k) weights[row * kCorners + k] = own[k] / divisor;
   });
 }

@@ -8,6 +8,9 @@
 
 namespace voxelflow {
 
+// The pairs of a table that one task lists on its stack.
+inline constexpr int64_t kGappyPairs = 4096;
+
 // Rows read or written by one task.
 inline int64_t RowsPerTask(int64_t channels) { return 1 + (1 << 17) / (channels + 16); }
 

@@ -67,7 +67,9 @@ void SumIntoRows(Executor& executor, OpCall& call, int64_t channels) {
   uint32_t* const segments = segment_memory.get();
   A* const sorted_weights = weight_memory.get();
   SortIntoSegments(executor, table.rows, table.pairs, rows, splits.get(), segments);
+  const uint32_t* const pairs_with_rows = splits.get() + rows;
   executor.ForEach(table.pairs, [=] VF_HOST_DEVICE(int64_t i) {
+    if (i >= *pairs_with_rows) return;
     sorted_weights[i] = weights[segments[i]];
     segments[i] = table.SegmentOf(segments[i]);
   });

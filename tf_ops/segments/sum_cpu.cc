@@ -27,6 +27,26 @@ HWY_INLINE Accumulator<T> Dot(const T* a, const T* b, int64_t channels) {
   return hn::ReduceSum(d, sum);
 }
 
+// A table such as the corners of points has most of its pairs missing, and at no predictable
+// places. So each task first lists those that exist, without a branch.
+template <typename T>
+void SumGappyTable(int64_t count, int64_t width, const uint32_t* table,
+                   const Accumulator<T>* table_weights, const T* values, int64_t channels,
+                   T* sums) {
+  uint32_t splits[kGappyPairs + 1], rows[kGappyPairs];
+  Accumulator<T> weights[kGappyPairs];
+  int64_t pairs = splits[0] = 0;
+  for (int64_t segment = 0; segment < count; ++segment) {
+    for (int64_t pair = segment * width; pair < (segment + 1) * width; ++pair) {
+      rows[pairs] = table[pair], weights[pairs] = table_weights[pair];
+      pairs += table[pair] != kNoRow;
+    }
+    splits[segment + 1] = pairs;
+  }
+  SumSegmentRange(Segments{count, pairs, splits}, 0, count,
+                  PlanTerms<Accumulator<T>>{rows, weights}, values, channels, nullptr, sums);
+}
+
 template <typename T>
 void DotPairRange(const Plan plan, PairRange range, const T* per_segment, const T* per_row,
                   int64_t channels, Accumulator<T>* dots) {
@@ -50,6 +70,14 @@ namespace voxelflow {
 template <typename T>
 void SumRows(CpuExecutor& executor, Segments segments, PlanTerms<Accumulator<T>> terms,
              const T* values, int64_t channels, T* sums) {
+  if (const int64_t width = segments.width;
+      terms.weights && width >= 4 && width <= 64 && channels > 0) {
+    const auto sum = VF_SIMD_DISPATCH(SumGappyTable<T>);
+    return executor.ForRanges(segments.count, kGappyPairs / width, [&](int64_t first, int64_t end) {
+      sum(end - first, width, terms.rows + first * width, terms.weights + first * width, values,
+          channels, sums + first * channels);
+    });
+  }
   VF_SIMD_DISPATCH(SumSegments<T, PlanTerms<Accumulator<T>>>)
   (executor, segments, terms, values, channels, sums);
 }

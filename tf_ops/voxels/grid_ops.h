@@ -11,6 +11,7 @@ inline constexpr GridInputs kGrid = {"indices", "order", "N"};
 VF_DECLARE_KERNEL(SortVoxels);
 VF_DECLARE_KERNEL(DenseVoxels);
 VF_DECLARE_KERNEL(LookUpVoxels);
+VF_DECLARE_KERNEL(PruneVoxels);
 VF_DECLARE_KERNEL(SameVoxels);
 VF_DECLARE_KERNEL(UniteVoxels);
 VF_DECLARE_KERNEL(CoarsenVoxels);

@@ -1,5 +1,7 @@
 #include "tf_ops/voxels/grid_ops.h"
 
+#include <type_traits>
+
 #include "tf_ops/voxels/frame.h"
 #include "tf_ops/voxels/group.h"
 #include "tf_ops/voxels/index_rows.h"
@@ -12,6 +14,12 @@ namespace {
 template <typename T>
 Survey CopyRows(Executor& executor, const OpCall& call, const char* name, Voxel* voxels) {
   const auto rows = IndexRows<T>::Of(call, name);
+  if (std::is_same_v<T, int32_t> && rows.columns == 4) {
+    const SortedVoxels given = {call.tensor(name).shape[0], InputVoxels(call, name), nullptr};
+    executor.ForEach(
+        given.rows, [=] VF_HOST_DEVICE(int64_t i) { voxels[i] = given.voxels[i]; }, 1 << 17);
+    return SurveyVoxels(executor, given);
+  }
   const Survey survey =
       SurveyRows(executor, call.tensor(name).shape[0], [=] VF_HOST_DEVICE(int64_t row, Survey& s) {
         Voxel voxel, before;
@@ -51,14 +59,26 @@ void SortDistinct(Executor& executor, const Voxel* voxels, int64_t n, const KeyS
 template <typename T>
 void FindRows(Executor& executor, OpCall& call, const GridIndex index) {
   const auto queries = IndexRows<T>::Of(call, "queries");
-  int32_t* const rows = call.output<int32_t>("rows");
+  auto* const rows = reinterpret_cast<uint32_t*>(call.output<int32_t>("rows"));
+  const int64_t count = call.tensor("queries").size() / queries.columns;
+  const auto find = [=] VF_HOST_DEVICE(int64_t group) {
+    const auto key_of = [&](int64_t i) {
+      Voxel voxel;
+      return queries.Read(i, voxel) && index.space.Contains(voxel) ? index.space.KeyOf(voxel)
+                                                                   : kNoKey;
+    };
+    index.FindInStep(group * kSearchesInStep, count, key_of, rows);
+  };
+  executor.ForEach(CeilDiv(count, kSearchesInStep), find, 512);
+}
+
+// Fills `before` [n+1] with the running count of the rows that are kept, taken in `order`.
+void CountKept(Executor& executor, const SortedVoxels grid, const uint8_t* mask, int32_t* before) {
   executor.ForEach(
-      call.tensor("queries").size() / queries.columns,
-      [=] VF_HOST_DEVICE(int64_t i) {
-        Voxel voxel;
-        rows[i] = queries.Read(i, voxel) ? static_cast<int32_t>(index.Find(voxel)) : -1;
-      },
-      2048);
+      grid.rows + 1,
+      [=] VF_HOST_DEVICE(int64_t i) { before[i] = i < grid.rows && mask[grid.RowOfRank(i)] != 0; },
+      1 << 17);
+  executor.ExclusiveScan(before, grid.rows + 1, before);
 }
 
 bool AreEqual(Executor& executor, const OpCall& call) {
@@ -134,6 +154,28 @@ void LookUpVoxels(Executor& executor, OpCall& call) {
   const IndexedGrid grid = IndexGrid(executor, ReadGrid(executor, call, kGrid));
   const bool is_int = call.tensor("queries").dtype == DType::kInt32;
   (is_int ? FindRows<int32_t> : FindRows<double>)(executor, call, grid.index);
+}
+
+void PruneVoxels(Executor& executor, OpCall& call) {
+  const SortedVoxels grid = ReadGrid(executor, call, kGrid);
+  const auto* mask = reinterpret_cast<const uint8_t*>(call.input<bool>("mask"));
+  const auto memory = executor.Allocate<int32_t>((grid.order ? 2 : 1) * (grid.rows + 1));
+  int32_t* const new_rows = memory.get();
+  CountKept(executor, {grid.rows, grid.voxels, nullptr}, mask, new_rows);
+  const int64_t count = executor.Read(new_rows + grid.rows);
+  Voxel* const kept = OutputVoxels(call, "kept", count);
+  int32_t* const rows = call.output<int32_t>("rows", {count});
+  uint32_t* const order = call.output<uint32_t>("kept_order", {grid.order ? count : 0});
+  executor.ForEach(grid.rows, [=] VF_HOST_DEVICE(int64_t row) {
+    if (mask[row]) kept[new_rows[row]] = grid.voxels[row], rows[new_rows[row]] = row;
+  });
+  if (!grid.order) return;
+  // What is left of a sorted order is sorted.
+  int32_t* const new_ranks = new_rows + grid.rows + 1;
+  CountKept(executor, grid, mask, new_ranks);
+  executor.ForEach(grid.rows, [=] VF_HOST_DEVICE(int64_t rank) {
+    if (mask[grid.order[rank]]) order[new_ranks[rank]] = new_rows[grid.order[rank]];
+  });
 }
 
 void SameVoxels(Executor& executor, OpCall& call) {

@@ -40,7 +40,8 @@ template <typename T>
   const T* xyz = entries + points.columns - 3;
   const std::string point = Concat(text({xyz[0], xyz[1], xyz[2]}), " in row ", row);
   Require(fault != PointFault::kTooCoarse, "points has ", point, ", where float32 values are ",
-          "further apart than the voxel_size ", text(frame.voxel_size), ": use float64");
+          "further apart than the voxel_size ", text(frame.voxel_size),
+          ": use float64. If they were, pass autocast=False to the model that receives them");
   Refuse("points must give coordinates within +-2^30, but ", point, " does not at the voxel_size ",
          text(frame.voxel_size));
 }

@@ -1,12 +1,12 @@
-// Each voxel lists the sites that it reaches, and the lists are sorted and made unique.
+// Each voxel lists the sites that it reaches, and the lists are sorted and made unique. The CPU has
+// a quicker way for the usual windows and grids: see plane_sites_cpu.cc.
 #include "tf_ops/voxels/sites.h"
 
 #include "tf_ops/voxels/frame.h"
 #include "tf_ops/voxels/group.h"
 #include "tf_ops/voxels/index_rows.h"
+#include "tf_ops/voxels/reach.h"
 #include "tf_ops/voxels/sorted_grid.h"
-#include "tf_ops/voxels/survey.h"
-#include "tf_ops/voxels/window.h"
 
 namespace voxelflow {
 namespace {
@@ -14,52 +14,6 @@ namespace {
 // Beyond this many sites a voxel, overlapping windows go one axis at a time, so that memory follows
 // the result and not the window's volume.
 constexpr int64_t kMaxSitesAtOnce = 32;
-constexpr int64_t kUnlimited = int64_t{1} << 62;
-
-struct AxisReach {
-  WindowAxis window;
-  bool transposed = false;
-  // Sites outside [low, high] are left out.
-  int64_t low = -kUnlimited, high = kUnlimited;
-
-  VF_HOST_DEVICE Progression From(int64_t c) const {
-    return (transposed ? window.InputsOf(c) : window.OutputsOf(c)).Within(low, high);
-  }
-
-  // Bounds on the sites of `c`, before any is left out.
-  int64_t Lowest(int64_t c) const {
-    return transposed ? window.InputAt(c, 0)
-                      : window.Coarse(c + window.padding - window.span()) + 1;
-  }
-  int64_t Highest(int64_t c) const {
-    return transposed ? window.InputAt(c, window.size - 1) : window.Coarse(c + window.padding);
-  }
-
-  int64_t most_sites() const {
-    return transposed || window.dilation > 1 ? window.size : CeilDiv(window.size, window.stride);
-  }
-  int64_t fewest_sites() const {
-    if (high != kUnlimited) return 0;
-    return transposed ? window.size : window.dilation > 1 ? 0 : window.size / window.stride;
-  }
-};
-
-struct Reach {
-  AxisReach x, y, z;
-
-  AxisReach& operator[](int axis) { return axis == 0 ? x : axis == 1 ? y : z; }
-  int64_t most_sites() const {
-    return CappedProduct(x.most_sites(), y.most_sites(), z.most_sites());
-  }
-};
-
-struct Voxels {
-  const Voxel* rows;
-  int64_t count;
-  VoxelBounds bounds;
-};
-
-using AllocateVoxels = std::function<Voxel*(int64_t count)>;
 
 void RequireFewSites(int64_t count) {
   Require(count < kRowLimit,
@@ -137,6 +91,9 @@ void WriteSites(Executor& executor, OpCall& call, Voxels from, Reach reach) {
     RequireFewSites(
         CappedProduct(reach.x.fewest_sites(), reach.y.fewest_sites(), reach.z.fewest_sites()));
   }
+#ifndef VOXELFLOW_DEVICE_CUDA
+  if (SitesByPlane(executor, from, reach, BoundsOfSites(from.bounds, reach), output)) return;
+#endif
   Scratch<Voxel> stages[2];
   for (int axis = 2; axis > 0 && reach.most_sites() > kMaxSitesAtOnce; --axis) {
     if (reach[axis].window.span() <= reach[axis].window.stride) continue;
@@ -156,9 +113,7 @@ void WindowSites(Executor& executor, OpCall& call) {
   const Window window = Window::Read(call.attributes());
   const Extent extent = ReadBounds(call);
   const Voxel* voxels = InputVoxels(call, "indices");
-  const Survey survey =
-      SurveyRows(executor, call.size("N"),
-                 [=] VF_HOST_DEVICE(int64_t i, Survey& s) { s.bounds.Add(voxels[i]); });
+  const Survey survey = SurveyVoxels(executor, {call.size("N"), voxels, nullptr});
   KeySpace::Of(survey.bounds, "indices");
   Reach reach;
   for (int axis = 0; axis < 3; ++axis) {

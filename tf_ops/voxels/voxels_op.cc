@@ -165,6 +165,35 @@ void LookupShapes(ShapeCheck& shapes) {
 
 VF_REGISTER_KERNELS("VoxelflowLookup", LookupShapes, LookUpVoxels, kStatic);
 
+REGISTER_OP("VoxelflowPrune")
+    .Input("indices: int32")
+    .Input("order: uint32")
+    .Input("mask: bool")
+    .Output("kept: int32")
+    .Output("kept_order: uint32")
+    .Output("rows: int32")
+    .SetShapeFn(ShapeFn("VoxelflowPrune"))
+    .Doc(R"(
+The voxels whose mask is true, in their own order.
+
+indices: `[N,4]`, distinct.
+order: From `VoxelflowSortVoxels`; empty for sorted indices.
+mask: `[N]`.
+kept: `[M,4]`.
+kept_order: The order of `kept`; empty if `order` is.
+rows: `[M]`: the row in `indices` of each of `kept`.
+)");
+
+void PruneShapes(ShapeCheck& shapes) {
+  CheckGrid(shapes, kGrid);
+  shapes.Input("mask", {"N"});
+  shapes.Output("kept", {"M", 4});
+  shapes.Output("kept_order", {kUnknown});
+  shapes.Output("rows", {"M"});
+}
+
+VF_REGISTER_KERNELS("VoxelflowPrune", PruneShapes, PruneVoxels, kDataDependent);
+
 REGISTER_OP("VoxelflowSameVoxels")
     .Input("indices: int32")
     .Input("other: int32")

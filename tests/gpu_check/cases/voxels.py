@@ -80,6 +80,7 @@ def check_grid(compare, rows, other):
     _, other_order, _ = compare("VoxelflowSortVoxels", other.astype(np.float64), FREE, FREE)
     compare("VoxelflowLookup", rows, order, other)
     compare("VoxelflowLookup", rows, order, other[None, :, 1:] / 2)
+    compare("VoxelflowPrune", rows, order, rows[:, 3] % 3 > 0)
     compare("VoxelflowCoarsen", rows, order, factor=[2, 3, 1])
     for second in (other, rows.copy()):
         compare("VoxelflowSameVoxels", rows, second)
