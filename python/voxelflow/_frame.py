@@ -47,6 +47,12 @@ def dimension(tensor: tf.Tensor, axis: int) -> Any:
     return tf.shape(tensor)[axis] if size is None and isinstance(tensor, tf.Tensor) else size
 
 
+def retyped(field: Any, dtype: tf.DType) -> Any:
+    """Keras rebuilds a subclassed model by tracing it with float32 in place of every field."""
+    is_stand_in = tf.is_symbolic_tensor(field) and field.dtype == tf.float32
+    return tf.cast(field, dtype) if is_stand_in else field
+
+
 def samples_marker(batch_size: Any) -> tf.Tensor:
     """`[B,0]`, or `[0]` for an op to infer the batch size."""
     if batch_size is None:
@@ -56,6 +62,16 @@ def samples_marker(batch_size: Any) -> tf.Tensor:
         if not 0 <= batch_size < 2**31:
             raise ValueError(f"batch_size must lie in [0, 2^31), got {batch_size}")
     return marker(batch_size, 0)
+
+
+def larger_samples(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """The marker of the larger of two batch sizes."""
+    if first is second:
+        return first
+    sizes = dimension(first, 0), dimension(second, 0)
+    if are_ints(sizes):
+        return first if sizes[0] >= sizes[1] else second
+    return marker(tf.maximum(*sizes), 0)
 
 
 def as_extent(spatial_shape: Any) -> Extent | None:
@@ -125,3 +141,25 @@ def resampled_frame(frame: tf.Tensor, window: Window, transposed: bool = False) 
         return raw_ops.voxelflow_resample_frame(frame, transposed=transposed, **window._asdict())
 
     return cached((window, transposed), build, frame)
+
+
+def check_same_frame(first: tf.Tensor, second: tf.Tensor) -> list[Any]:
+    """Refuses frames in which equal indices mean different places. Gives a graph's asserts."""
+    if first is second:
+        return []
+    return cached("same frame", lambda: _check_frames(first, second), first, second)
+
+
+def _check_frames(first: tf.Tensor, second: tf.Tensor) -> list[Any]:
+    parts = [*frame_floats(first), *frame_floats(second)]
+    if tf.executing_eagerly():
+        parts = [part.numpy() for part in parts]
+    size, origin, other_size, other_origin = parts
+    # Sizes that went through float32, or up and down by a factor of 3, differ by rounding.
+    fits = (abs(size - other_size) <= 1e-6 * size) & (abs(origin - other_origin) < size)
+    message = "the voxel sizes must be equal and the origins under a voxel apart, got"
+    if not tf.executing_eagerly():
+        return [tf.debugging.Assert(tf.reduce_all(fits), [message, *parts])]
+    if not fits.all():
+        raise ValueError(f"{message} {size} at {origin} and {other_size} at {other_origin}")
+    return []

@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from voxelflow._cache import cached, is_eager
 from voxelflow._clouds import TensorLike
-from voxelflow._frame import marker
 from voxelflow._library import raw_ops
 
 
@@ -81,7 +80,3 @@ def checked_rows(indices: TensorLike, samples: tf.Tensor, bounds: tf.Tensor) -> 
         rows, order, counted = build()
         given = tf.identity(given) if is_eager(given) else given
     return given if is_kept else rows, order, counted if samples.shape.rank == 1 else samples
-
-
-def sorted_order(indices: tf.Tensor) -> tf.Tensor:
-    return raw_ops.voxelflow_sort_voxels(indices, marker(0), marker(0)).order

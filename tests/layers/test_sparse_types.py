@@ -49,7 +49,23 @@ class Subclassed(keras.Model):
         self.dense, self.head = keras.layers.Dense(2), head()
 
     def call(self, x):
+        x = vf.SparseTensor(*x)  # To rebuild the model from a file, Keras passes plain tuples.
         y = x + x.with_values(self.dense(x.values)).prune(x.indices[:, 1] > 0)
+        for layer in self.head:
+            y = layer(y)
+        return y
+
+
+@keras.saving.register_keras_serializable("tests")
+class OfLayers(keras.Model):
+    """Our layers, functions and operators take those plain tuples as they are."""
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.convolution, self.head = vf.layers.SubmanifoldConv3D(2, 3), head()
+
+    def call(self, x):
+        y = x + self.convolution(x) - vf.refine(vf.max_pool(x, 2), 2, target=x)
         for layer in self.head:
             y = layer(y)
         return y
@@ -77,7 +93,7 @@ def test_fit_and_predict(make):
 
 def test_a_new_process_reloads_and_serves(tmp_path):
     x = vf.layers.SparseInput(2, EXTENT)
-    makers = functional, sequential, declared_sequential, Subclassed
+    makers = functional, sequential, declared_sequential, Subclassed, OfLayers
     models = {make.__name__: make() for make in makers} | {"sparse": keras.Model(x, x * 3)}
     for name, model in models.items():
         model(batch(2))
@@ -122,7 +138,9 @@ def test_no_autocast_rounds_a_frame(policy):
 def test_predict_gives_one_sparse_batch_and_refuses_to_join_several():
     x = vf.layers.SparseInput(2, EXTENT)
     model = keras.Model(x, x + x)
-    np.testing.assert_array_equal(model.predict_on_batch(batch(4)).to_dense(), 2 * batch(4).to_dense())
+    np.testing.assert_array_equal(
+        model.predict_on_batch(batch(4)).to_dense(), 2 * batch(4).to_dense()
+    )
     with pytest.raises(ValueError, match="predict_on_batch"):
         model.predict(dataset(), verbose=0).to_dense()
 

@@ -62,7 +62,9 @@ def test_refining_and_dilating(seed, factor):
     assert_rows(grid.refined(factor), reference.transposed_sites(rows, factor, factor, 0, 1))
     assert_rows(grid.refined(2, mask), reference.transposed_sites(rows[mask], 2, 2, 0, 1))
     radius = np.array(factor) - 1
-    assert_rows(grid.dilated(radius), reference.transposed_sites(rows, 2 * radius + 1, 1, radius, 1))
+    assert_rows(
+        grid.dilated(radius), reference.transposed_sites(rows, 2 * radius + 1, 1, radius, 1)
+    )
 
 
 def test_frames_and_extents_follow_the_level():
@@ -90,7 +92,9 @@ def test_pruning_lookup_union_and_jagged_rows(rng, is_sorted):
     queries = np.concatenate([others, [[-1, 0, 0, 0], [0, 2**32, 0, 0], [5, 0, 0, 0]]])
     expected = [row_of.get(voxel, -1) for voxel in reference.tuples(queries)]
     assert pruned.lookup(queries).numpy().tolist() == expected
-    assert pruned.lookup(tf.RaggedTensor.from_row_splits(queries, [0, len(queries)])).to_list() == [expected]
+    assert pruned.lookup(tf.RaggedTensor.from_row_splits(queries, [0, len(queries)])).to_list() == [
+        expected
+    ]
     union = grid.union(vf.Grid.from_indices(others, batch_size=3))
     assert_rows(union, {*reference.tuples(rows), *reference.tuples(others)})
     assert_rows(grid.union(grid), reference.tuples(rows))
@@ -158,7 +162,7 @@ ONE = [[0, 1, 2, 3]]
         (lambda: vf.Grid.from_indices(ONE).pruned([1]), "mask"),
         (lambda: vf.Grid.from_indices(ONE).pruned([True, False]), "mask"),
         (lambda: vf.Grid.from_indices(ONE).jagged_like([1, 2]), "values"),
-        (lambda: vf.Grid.from_indices(ONE).union(vf.Grid.from_indices(ONE, 2)), "batch size"),
+        (lambda: vf.Grid.from_dense(None), "spatial_shape"),
         (lambda: vf.Grid.from_indices([[2**30, 0, 0]]).refined(2), r"2\^30"),
         (lambda: vf.Grid.from_dense(2).refined(1000), r"2\^31"),
         (lambda: vf.Grid.from_dense(2).dilated(2**29), "radius"),

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import voxelflow as vf
 from tests.reference import voxels as reference
 from voxelflow._window import convolution_window
+from voxelflow.ops.grid import reached
 from voxelflow.ops.kernel_map import convolution_map
 
 
@@ -44,7 +45,9 @@ def test_sites_and_pairs_agree_with_the_definition(seed, window, is_bounded):
         found = convolution_map(source, convolution_window(*window), None, None, mode, transposed)
         shape = None
         if is_bounded:
-            shape = (extent - 1) * s - 2 * p + span if transposed else (extent + 2 * p - span) // s + 1
+            shape = (
+                (extent - 1) * s - 2 * p + span if transposed else (extent + 2 * p - span) // s + 1
+            )
             shape = tuple(np.maximum(shape, 0))
         assert found.target.spatial_shape == shape
         np.testing.assert_array_equal(
@@ -90,6 +93,17 @@ def test_many_voxels_of_uneven_density(rng):
     check_pairs(few.kernel_map((1, 3, 3), target=grid), (1, 3, 3), 1, (0, 1, 1), 1)
     expected = reference.as_rows(reference.sites(grid.indices, 3, 2, 1))
     np.testing.assert_array_equal(grid.kernel_map(3, 2).target.indices, expected)
+
+
+@given(st.integers(0, 99), WINDOWS, st.booleans(), st.sampled_from([1, 70, 10**6]))
+def test_sites_of_long_and_of_scattered_lines(seed, window, transposed, height):
+    """Lines of several words are marked in bitmaps, and lines far longer than that are sorted."""
+    rng = np.random.default_rng(seed)
+    rows = rng.integers([0, -2, -2, -height], [2, 2, 2, height], (40, 4))
+    grid = vf.Grid.from_indices(np.unique(rows, axis=0)[:: 1 if seed % 2 else -1])
+    found = reached(grid, convolution_window(*window), transposed)
+    sites = (reference.transposed_sites if transposed else reference.sites)(rows, *window)
+    np.testing.assert_array_equal(found.indices, reference.as_rows(sites))
 
 
 def test_a_box_at_the_limit_has_a_map():
@@ -150,6 +164,8 @@ def test_a_given_map_must_have_the_sites_of_the_call(rng, wrap):
         output(grid, grid.kernel_map(3))
     with pytest.raises(ValueError, match="sites"):
         output(grid, grid.kernel_map(3, 2), "minkowski")
+    own = output(grid, grid.kernel_map(3), "minkowski")[1]
+    np.testing.assert_array_equal(own.indices, np.unique(grid.indices, axis=0))
     # The output's frame comes from the call's input, not from the grid that built the map.
     moved = vf.Grid.from_indices(grid.indices, voxel_size=0.5)
     assert output(moved, grid.kernel_map(3, 2))[1].voxel_size.numpy().tolist() == [1, 1, 1]

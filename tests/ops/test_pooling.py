@@ -128,6 +128,14 @@ def test_a_map_that_does_not_fit_is_refused():
         vf.avg_pool(on_line([0, 1, 6], [1.0, 2.0, 3.0]), 2, kernel_map=kernel_map)
     with pytest.raises(ValueError, match="another target"):
         vf.refine(x, 2, kernel_map=kernel_map)
+    # Overlapping windows reach more sites than pooling has.
+    with pytest.raises(ValueError, match="other output sites"):
+        vf.max_pool(x, 3, 2, kernel_map=x.grid.kernel_map(3, 2, 0))
+    assert vf.max_pool(x, 2, 1, kernel_map=x.grid.kernel_map(2)).values[:, 0].numpy().tolist() == [
+        2,
+        2,
+        3,
+    ]
 
 
 def test_a_partly_filled_window_ignores_its_missing_voxels():

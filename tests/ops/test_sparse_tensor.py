@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import voxelflow as vf
 from tests.reference import voxels as reference
-from tests.support import check_gradients, ragged
+from tests.support import check_gradients, gradients, ragged
 
 REFUSED = (ValueError, tf.errors.InvalidArgumentError)
 MERGES = {
@@ -29,13 +29,24 @@ def test_fields_and_settings():
     assert x.values.dtype == tf.float32 and x.values.numpy().tolist() == [[1], [2]]
     assert x.indices.numpy().tolist() == [[0, 3, 2, 1], [0, 0, 0, 0]]
     assert (x.spatial_shape, x.batch_size) == ((4, 5, 6), 3)
-    assert [t.numpy().tolist() for t in (x.stride, x.voxel_size, x.origin)] == [[2] * 3, [0.1] * 3, [7] * 3]
+    assert [t.numpy().tolist() for t in (x.stride, x.voxel_size, x.origin)] == [
+        [2] * 3,
+        [0.1] * 3,
+        [7] * 3,
+    ]
     assert vf.SparseTensor(np.ones(2), x.grid).grid is x.with_values([3.0, 4.0]).grid is x.grid
-    assert repr(x) == repr(copy.deepcopy(x)) == repr(pickle.loads(pickle.dumps(x))) == (
-        "SparseTensor(2 voxels, 1 channel, float32, batch_size=3, voxel_size=0.1, origin=7, "
-        "stride=2, spatial_shape=(4, 5, 6))"
+    assert (
+        repr(x)
+        == repr(copy.deepcopy(x))
+        == repr(pickle.loads(pickle.dumps(x)))
+        == (
+            "SparseTensor(2 voxels, 1 channel, float32, batch_size=3, voxel_size=0.1, origin=7, "
+            "stride=2, spatial_shape=(4, 5, 6))"
+        )
     )
-    assert repr(vf.SparseTensor.spec(3)) == "SparseTensor(? voxels, 3 channels, float32, batch_size=?)"
+    assert (
+        repr(vf.SparseTensor.spec(3)) == "SparseTensor(? voxels, 3 channels, float32, batch_size=?)"
+    )
     for thing in (x.grid.kernel_map(3), vf.layers.SparseInput(3), tf.nest.map_structure(id, x)):
         assert "\n" not in repr(thing)
 
@@ -47,10 +58,14 @@ def test_quantize_merges_points(rng, mode):
     values = rng.normal(size=(15, 2))
 
     def merged(values):
-        return vf.SparseTensor(values, ragged(clouds), voxel_size=4, quantize=True, coalesce_mode=mode)
+        return vf.SparseTensor(
+            values, ragged(clouds), voxel_size=4, quantize=True, coalesce_mode=mode
+        )
 
     x = merged(ragged([values[:9], values[9:], values[:0]]))
-    indices, _, inverse, _ = reference.quantize(np.concatenate(clouds), np.repeat([0, 1], [9, 6]), 4, 0)
+    indices, _, inverse, _ = reference.quantize(
+        np.concatenate(clouds), np.repeat([0, 1], [9, 6]), 4, 0
+    )
     np.testing.assert_array_equal(x.indices, indices)
     np.testing.assert_array_equal(x.inverse_mapping.values, inverse)
     expected = [MERGES[mode](values[inverse == row]) for row in range(len(indices))]
@@ -100,7 +115,9 @@ def test_arithmetic_is_that_of_the_dense_tensors(rng, wrap, operation):
         union = np.unique(np.concatenate([x.indices, other.indices]), axis=0)
         keeps_rows = other is twin or other is x
         np.testing.assert_array_equal(result.indices, x.indices if keeps_rows else union)
-        np.testing.assert_array_equal(result.grid.lookup(result.indices), range(len(result.indices)))
+        np.testing.assert_array_equal(
+            result.grid.lookup(result.indices), range(len(result.indices))
+        )
         assert result.origin.numpy().tolist() == [0, 0, 0]
 
 
@@ -177,6 +194,10 @@ def one(row=(0, 0, 0), channels=2, **options):
         (lambda: vf.concat([one(), one((1, 0, 0))]), "same indices"),
         (lambda: tf.function(vf.concat)([one(), one((1, 0, 0))]), "same indices"),
         (lambda: vf.concat([one(), np.ones(2)]), "SparseTensor"),
+        (lambda: vf.concat([one(), one().with_values([[1.0]])]), "one type"),
+        (lambda: vf.SparseTensor([1.0], one().grid, voxel_size=2), "voxel_size"),
+        (lambda: vf.SparseTensor([1.0], one().grid, spatial_shape=2), "spatial_shape"),
+        (lambda: vf.max_pool(vf.layers.SparseInput(1), 2), "vf.layers"),
         (lambda: one().to_dense(), "spatial_shape"),
         (lambda: one(spatial_shape=10**6).to_dense(), r"2\^31"),
         (lambda: vf.SparseTensor.from_dense(np.ones((2, 2, 2, 2))), "dense"),
@@ -185,3 +206,58 @@ def one(row=(0, 0, 0), channels=2, **options):
 def test_bad_input_is_refused(call, message):
     with pytest.raises(REFUSED, match=message):
         call()
+
+
+@pytest.mark.parametrize("in_graph", [False, True])
+def test_the_larger_batch_holds_a_sum(in_graph):
+    add = tf.function(operator.add, [vf.SparseTensor.spec(2, dtype=tf.float64)] * 2)
+    add = add if in_graph else operator.add
+    for total in (add(one(), one((2, 0, 0, 0))), add(one(batch_size=3), one())):
+        assert total.batch_size == 3
+    assert vf.concat([one(), one(batch_size=3)]).batch_size == 3
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_rows_that_move_keep_their_type_and_have_dense_gradients(dtype):
+    x = vf.SparseTensor(np.array([1, 2, 3], dtype), [[1, 0, 0, 0], [0, 5, 0, 0], [0, 2, 0, 0]])
+    for move, expected in (
+        (lambda x: x.prune([True, False, True]).values, [1, 3]),
+        (lambda x: x.grid.jagged_like(x.values).values, [2, 3, 1]),
+        (lambda x: (x + x.prune([False, True, False])).values, [3, 4, 1]),
+    ):
+        assert move(x).dtype == dtype and move(x)[:, 0].numpy().tolist() == expected
+        if dtype == np.float32:
+            (grad,) = gradients(lambda values, move=move: move(x.with_values(values)), x.values)
+            assert isinstance(grad, tf.Tensor)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x, rows: vf.SparseTensor(rows, x.indices).values, "values"),
+        (lambda x, rows: (x + x.with_values(rows)).values, "values"),
+        (lambda x, rows: x.grid.jagged_like(rows), "values"),
+        (lambda x, rows: x.prune(rows[:, 0] > 0), "mask"),
+        (lambda x, rows: vf.refine(x, 2, rows[:, 0] > 0), "mask"),
+    ],
+)
+def test_a_graph_refuses_too_few_rows(call, message):
+    traced = tf.function(call, [vf.SparseTensor.spec(1), tf.TensorSpec([None, 1])])
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        traced(vf.SparseTensor([1.0, 2.0], [[0, 0, 0], [1, 0, 0]]), [[1.0]])
+
+
+def test_values_must_be_batched_as_their_points_are(rng):
+    points, values = rng.normal(size=(2, 3, 3)), rng.normal(size=(2, 3, 2))
+    layer = vf.layers.Voxelize(1)
+    padded = layer([points, values, np.array([1, 2])])
+    mixed = layer([points, ragged([values[0, :1], values[1, :2]]), np.array([1, 2])])
+    np.testing.assert_array_equal(mixed.values, padded.values)
+    uneven = tf.RaggedTensor.from_row_lengths(values.reshape(6, 2), [2, 4])
+    for cloud in (points, ragged(points)):
+        with pytest.raises(ValueError, match="as many rows in each sample"):
+            vf.SparseTensor(uneven, cloud, quantize=True)
+    specs = [tf.TensorSpec([None, None, size], tf.float64) for size in (2, 3)]
+    traced = tf.function(lambda *arrays: vf.SparseTensor(*arrays, quantize=True), specs)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="values"):
+        traced(values.reshape(3, 2, 2), points)

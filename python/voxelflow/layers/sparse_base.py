@@ -11,7 +11,7 @@ import tensorflow as tf
 from voxelflow._window import Extent, TripleLike
 from voxelflow.layers.base import Layer, serializable
 from voxelflow.ops.grid import Grid, as_grid, holds_grid
-from voxelflow.ops.kernel_map import KernelMap
+from voxelflow.ops.kernel_map import KernelMap, as_kernel_map
 from voxelflow.ops.sparse_tensor import SparseTensor, as_sparse, combine, concat, on_grid
 
 __all__ = ["KernelMapInput", "SparseInput"]
@@ -105,7 +105,7 @@ def restored(structure: Any) -> Any:
     if kinds == [None, Grid]:
         return on_grid(*items)
     if kinds == [None, None, None, Grid, Grid, None]:
-        return KernelMap(*items)
+        return as_kernel_map(items)
     if hasattr(kind, "_fields"):
         return kind(*items)
     return tuple(items) if isinstance(structure, tuple) else items
@@ -122,7 +122,7 @@ class SparseLayer(Layer):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.supports_jit = False
-        # `restored` converts arrays. Keras's own two walks over the leaves cost more than a small op.
+        # `restored` converts arrays. Keras's own walks over the leaves cost more than a small op.
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
 

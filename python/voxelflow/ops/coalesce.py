@@ -26,7 +26,8 @@ def check_coalesce_mode(mode: str) -> None:
 
 def quantized_plan(found: Quantized) -> SegmentPlan:
     """Groups the flat points by their voxels."""
-    voxels = tf.bitcast(tf.reshape(found.inverse, [-1]), tf.uint32)
+    # On a GPU, reshaping int32 would copy it to the host.
+    voxels = tf.reshape(tf.bitcast(found.inverse, tf.uint32), [-1])
     return partition_plan(found.splits, found.members, voxels)
 
 

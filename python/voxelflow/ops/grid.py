@@ -1,5 +1,6 @@
 """The topology of a batch of sparse voxels."""
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -13,17 +14,21 @@ from voxelflow._frame import (
     are_ints,
     as_extent,
     bounds_marker,
+    check_same_frame,
     dimension,
     frame_floats,
     frame_stride,
+    larger_samples,
     make_frame,
     resampled_frame,
+    retyped,
     samples_marker,
 )
-from voxelflow._indices import already_sorted, as_indices, as_mask, checked_rows, sorted_order
+from voxelflow._indices import already_sorted, as_indices, as_mask, checked_rows
 from voxelflow._library import raw_ops
 from voxelflow._window import ONES, Extent, TripleLike, Window, as_triple, convolution_window
 from voxelflow.ops.quantize import Quantized, quantize_points
+from voxelflow.ops.segments import SegmentPlan, segment_plan, take_rows
 
 if TYPE_CHECKING:
     from voxelflow.ops.kernel_map import KernelMap
@@ -70,6 +75,7 @@ class Grid(NamedTuple):
     bounds: tf.Tensor
 
     @classmethod
+    @tf.autograph.experimental.do_not_convert
     def from_indices(
         cls,
         indices: TensorLike,
@@ -94,6 +100,7 @@ class Grid(NamedTuple):
         return cls(rows, order, frame, samples, bounds)
 
     @classmethod
+    @tf.autograph.experimental.do_not_convert
     def from_points(
         cls, points: CloudLike, voxel_size: Any, origin: Any = 0, lengths: TensorLike | None = None
     ) -> "Grid":
@@ -106,10 +113,13 @@ class Grid(NamedTuple):
         return cls(points.indices, order, points.frame, points.samples, points.bounds)
 
     @classmethod
+    @tf.autograph.experimental.do_not_convert
     def from_dense(
         cls, spatial_shape: TripleLike, batch_size: Any = 1, voxel_size: Any = 1, origin: Any = 0
     ) -> "Grid":
         """Every voxel of a `[batch_size, *spatial_shape]` box, sorted."""
+        if spatial_shape is None or batch_size is None:
+            raise ValueError("a dense grid needs a spatial_shape and a batch_size, got None")
         samples, bounds = samples_marker(batch_size), bounds_marker(spatial_shape)
         indices = raw_ops.voxelflow_dense_voxels(samples, bounds)
         return cls(indices, already_sorted(), make_frame(voxel_size, origin), samples, bounds)
@@ -161,6 +171,7 @@ class Grid(NamedTuple):
             return None
         return tuple(dimension(self.bounds, axis) for axis in (1, 2, 3))
 
+    @tf.autograph.experimental.do_not_convert
     def coarsened(self, factor: TripleLike) -> "Grid":
         """The sorted voxels `floor(c / factor)`, which are `factor` times as large."""
         factor = as_triple("factor", factor)
@@ -168,37 +179,36 @@ class Grid(NamedTuple):
         indices = coarsening(self, factor).indices
         return resampled(self, indices, window, window.coarsened_extent(self.spatial_shape))
 
+    @tf.autograph.experimental.do_not_convert
     def refined(self, factor: TripleLike, mask: TensorLike | None = None) -> "Grid":
         """The sorted voxels `factor*c + t`, `0 <= t < factor`, for each `c` whose mask is true."""
         factor = as_triple("factor", factor)
         grid = self if mask is None else self.pruned(mask)
         return reached(grid, Window(factor, factor), transposed=True)
 
+    @tf.autograph.experimental.do_not_convert
     def dilated(self, radius: TripleLike) -> "Grid":
         """The sorted voxels within `radius` of one of these on every axis, inside the extent."""
         x, y, z = radius = as_triple("radius", radius, minimum=0)
         size = as_triple("2*radius + 1", (2 * x + 1, 2 * y + 1, 2 * z + 1))
         return reached(self, Window(size, ONES, radius))
 
+    @tf.autograph.experimental.do_not_convert
     def pruned(self, mask: TensorLike) -> "Grid":
         """The rows whose mask is true, in their order."""
-        mask = as_mask(mask, self.indices)
+        return pruning(self, mask)[0]
 
-        def build() -> tuple[tf.Tensor, tf.Tensor]:
-            indices = tf.boolean_mask(self.indices, mask)
-            is_sorted = self.order.shape[0] == 0
-            return indices, already_sorted() if is_sorted else sorted_order(indices)
-
-        return Grid(*cached("pruned", build, self.indices, mask), *self[2:])
-
+    @tf.autograph.experimental.do_not_convert
     def union(self, other: GridLike) -> "Grid":
         """The sorted voxels of either grid, in this grid's frame and extent.
 
-        Batch sizes and voxel sizes must be equal, and the origins under a voxel apart.
+        The voxel sizes must be equal, and the origins under a voxel apart. The batch size is the
+        larger of the two.
         """
         other = as_grid(other, "other")
         return united(self, other, keep_equal=False)[0]
 
+    @tf.autograph.experimental.do_not_convert
     def lookup(self, indices: TensorLike) -> tf.Tensor | tf.RaggedTensor:
         """The int32 row of each of `[...,4]` or `[...,3]` indices, or -1."""
         if isinstance(indices, tf.RaggedTensor):
@@ -206,21 +216,23 @@ class Grid(NamedTuple):
         queries = as_indices("indices", indices, any_rank=True)
         return raw_ops.voxelflow_lookup(self.indices, self.order, queries)
 
+    @tf.autograph.experimental.do_not_convert
     def centers(self, dtype: tf.DType = tf.float64) -> tf.Tensor:
         """`[M,3]`: the world position of each voxel's centre."""
         cells = tf.cast(self.indices[:, 1:], tf.float64) + 0.5
         return tf.cast(self.origin + cells * self.voxel_size, dtype)
 
+    @tf.autograph.experimental.do_not_convert
     def jagged_like(self, values: TensorLike) -> tf.RaggedTensor:
         """One row a voxel as a ragged `[B,None,...]` batch. Each sample keeps its rows' order."""
-        values = tf.convert_to_tensor(values)
-        check_rows("values", values, self)
-        samples = self.indices[:, 0]
-        lengths = tf.math.bincount(samples, minlength=self.batch_size, dtype=tf.int64)
-        if self.order.shape[0] != 0:
-            values = tf.gather(values, tf.argsort(samples, stable=True))
-        return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
+        grid = as_grid(self)
+        values = with_checked_rows("values", tf.convert_to_tensor(values), grid)
+        splits, plan = sample_rows(grid)
+        if plan is not None:
+            values = take_rows(values, plan)
+        return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
 
+    @tf.autograph.experimental.do_not_convert
     def kernel_map(
         self,
         kernel_size: TripleLike,
@@ -245,6 +257,9 @@ class Grid(NamedTuple):
             fields = ", ".join(f"{name}={value!r}" for name, value in self._asdict().items())
             return f"Grid({fields})"
         return f"Grid({describe(self)})"
+
+
+_FIELD_TYPES = tuple(spec.dtype for spec in Grid.spec())
 
 
 def is_real(grid: Grid) -> bool:
@@ -288,7 +303,7 @@ def as_grid(grid: GridLike, name: str = "grid") -> Grid:
             grid = grid[1]
         if not isinstance(grid, (tuple, list)) or len(grid) != len(Grid._fields):
             raise ValueError(f"{name} must be a Grid or a SparseTensor, got {type(grid).__name__}")
-        grid = Grid(*grid)
+        grid = Grid(*map(retyped, grid, _FIELD_TYPES))
     if type(grid.indices) is np.ndarray:
         if grid.frame.shape != (FRAME_SIZE,):
             raise ValueError(
@@ -304,6 +319,50 @@ def check_rows(name: str, values: tf.Tensor, grid: Grid) -> None:
     shape, voxels = values.shape, grid.indices.shape[0]
     if shape.rank == 0 or (shape.rank and None not in (shape[0], voxels) and shape[0] != voxels):
         raise ValueError(f"{name} must have one row for each of {voxels} voxels, got shape {shape}")
+
+
+def with_checked_rows(name: str, values: tf.Tensor, grid: Grid) -> tf.Tensor:
+    """`values`, which must have one row a voxel. A graph checks what it does not know yet."""
+    check_rows(name, values, grid)
+    if tf.executing_eagerly() or None not in (
+        values.shape[:1].num_elements(),
+        grid.indices.shape[0],
+    ):
+        return values
+    rows, voxels = tf.shape(values)[0], grid.num_voxels
+    message = [f"{name} must have one row for each of", voxels, "voxels, got", rows]
+    with tf.control_dependencies([tf.debugging.Assert(tf.equal(rows, voxels), message)]):
+        return tf.identity(values)
+
+
+def pruning(grid: Grid, mask: TensorLike) -> tuple[Grid, tf.Tensor]:
+    """`grid.pruned(mask)`, and the int32 row in `grid` of each voxel that is left."""
+    grid = as_grid(grid)
+    mask = as_mask(mask, grid.indices)
+    build = functools.partial(raw_ops.voxelflow_prune, grid.indices, grid.order, mask)
+    indices, order, rows = cached("pruned", build, grid.indices, mask)
+    order = already_sorted(indices) if grid.order.shape[0] == 0 else order
+    return Grid(indices, order, *grid[2:]), rows
+
+
+def sample_plan(grid: Grid) -> SegmentPlan:
+    """Groups a grid's rows by sample."""
+
+    def build() -> SegmentPlan:
+        return segment_plan(grid.indices[:, 0], grid.batch_size)
+
+    return cached("sample plan", build, grid.indices, grid.samples)
+
+
+def sample_rows(grid: Grid) -> tuple[tf.Tensor, SegmentPlan | None]:
+    """The row splits of `jagged_like`, and the plan of its rows, or None for a sorted grid."""
+
+    def build() -> tuple[tf.Tensor, SegmentPlan | None]:
+        splits, rows, *_ = sample_plan(grid)
+        is_sorted = grid.order.shape[0] == 0
+        return tf.cast(splits, tf.int64), None if is_sorted else segment_plan(rows, grid.num_voxels)
+
+    return cached("sample rows", build, grid.indices, grid.samples)
 
 
 def coarsening(grid: Grid, factor: TripleLike) -> Coarsening:
@@ -361,36 +420,18 @@ def united(a: Grid, b: Grid, keep_equal: bool) -> tuple[Grid, tf.Tensor, tf.Tens
 
     with tf.control_dependencies(check_same_space(a, b)):
         indices, order, *rows = cached(("union", keep_equal), build, a.indices, b.indices, a.bounds)
-    return Grid(indices, order, *a[2:]), rows[0], rows[1]
+    return Grid(indices, order, *in_larger_batch(a, b)[2:]), rows[0], rows[1]
 
 
 def check_same_space(a: Grid, b: Grid) -> list[Any]:
     """Refuses grids whose equal indices would mean different places. Gives a graph's asserts."""
-    checks = []
-    if a.samples is not b.samples:
-        sizes = a.batch_size, b.batch_size
-        if not are_ints(sizes):
-            checks.append(tf.debugging.assert_equal(*sizes, "the batch sizes must be equal"))
-        elif sizes[0] != sizes[1]:
-            raise ValueError(f"the batch sizes must be equal, got {sizes[0]} and {sizes[1]}")
-    if a.frame is not b.frame:
-        checks += cached("same space", lambda: _check_frames(a.frame, b.frame), a.frame, b.frame)
-    return checks
+    return check_same_frame(a.frame, b.frame)
 
 
-def _check_frames(first: tf.Tensor, second: tf.Tensor) -> list[Any]:
-    parts = [*frame_floats(first), *frame_floats(second)]
-    if tf.executing_eagerly():
-        parts = [part.numpy() for part in parts]
-    size, origin, other_size, other_origin = parts
-    # Sizes that went through float32, or up and down by a factor of 3, differ by rounding.
-    fits = (abs(size - other_size) <= 1e-6 * size) & (abs(origin - other_origin) < size)
-    message = "the voxel sizes must be equal and the origins under a voxel apart, got"
-    if not tf.executing_eagerly():
-        return [tf.debugging.Assert(tf.reduce_all(fits), [message, *parts])]
-    if not fits.all():
-        raise ValueError(f"{message} {size} at {origin} and {other_size} at {other_origin}")
-    return []
+def in_larger_batch(a: Grid, b: Grid) -> Grid:
+    """`a`, with empty samples added if `b` has more."""
+    samples = larger_samples(a.samples, b.samples)
+    return a if samples is a.samples else a._replace(samples=samples)
 
 
 def dense_shape(grid: Grid) -> list[Any]:

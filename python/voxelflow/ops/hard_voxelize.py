@@ -7,13 +7,13 @@ import numpy as np
 import tensorflow as tf
 
 from voxelflow._clouds import CloudLike, TensorLike
+from voxelflow._features import point_rows
 from voxelflow._frame import as_vector, bounds_marker, dimension, make_frame
 from voxelflow._library import raw_ops
 from voxelflow._window import COORDINATE_LIMIT, as_ints
 from voxelflow.ops.grid import Grid
 from voxelflow.ops.quantize import Quantized, quantize_points
 from voxelflow.ops.segments import weight_dtype, weighted_sum
-from voxelflow.ops.sparse_tensor import point_rows
 
 __all__ = ["hard_voxelize"]
 
@@ -24,6 +24,7 @@ class HardVoxels(NamedTuple):
     counts: tf.Tensor
 
 
+@tf.autograph.experimental.do_not_convert
 def hard_voxelize(
     points: CloudLike,
     values: TensorLike,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from voxelflow._cache import cached
-from voxelflow._frame import marker, resampled_frame
+from voxelflow._frame import marker, resampled_frame, retyped
 from voxelflow._library import raw_ops
 from voxelflow._window import Extent, TripleLike, Window, convolution_window
 from voxelflow.ops.grid import Grid, GridLike, as_grid, reached
@@ -79,12 +79,14 @@ class KernelMap(NamedTuple):
         """`offset_splits, input_ranks, output_ranks, input_order, output_order`, for an op."""
         return self[0], self[1], self[2], self.source.order, self.target.order
 
+    @tf.autograph.experimental.do_not_convert
     def transposed(self) -> "KernelMap":
         """The same pairs from `target` to `source`. Offsets keep their numbers."""
         window, is_transposed, sites = _decoded(self.geometry)
         geometry = _geometry(window, not is_transposed, sites)
         return KernelMap(self[0], self[2], self[1], self.target, self.source, geometry)
 
+    @tf.autograph.experimental.do_not_convert
     def pairs(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The offset, the source row and the target row of each pair, as int32 `[P]`."""
         offsets = tf.ragged.row_splits_to_segment_ids(self.offset_splits, out_type=tf.int32)
@@ -144,8 +146,9 @@ def as_kernel_map(kernel_map: Any) -> KernelMap:
         return kernel_map
     if not isinstance(kernel_map, (tuple, list)) or len(kernel_map) != len(KernelMap._fields):
         raise ValueError(f"kernel_map must be a KernelMap, got {type(kernel_map).__name__}")
-    splits, source_ranks, target_ranks, source, target, geometry = kernel_map
-    return KernelMap(splits, source_ranks, target_ranks, as_grid(source), as_grid(target), geometry)
+    splits, *ranks, source, target, geometry = kernel_map
+    pairs = retyped(splits, tf.int64), retyped(ranks[0], tf.uint32), retyped(ranks[1], tf.uint32)
+    return KernelMap(*pairs, as_grid(source), as_grid(target), geometry)
 
 
 def map_between(
@@ -187,7 +190,9 @@ def grid_map(source: Grid, window: Window, target: GridLike | None) -> KernelMap
     sites = _sites_of(window, target)
     if sites == _GIVEN:
         return map_between(source, as_grid(target, "target"), window)
-    return map_between(source, source if sites == _OWN else reached(source, window), window, False, sites)
+    return map_between(
+        source, source if sites == _OWN else reached(source, window), window, False, sites
+    )
 
 
 def fitted_map(
@@ -208,7 +213,8 @@ def fitted_map(
     built_for, is_transposed, sites = _decoded(given.geometry)
     if built_for != window:
         raise ValueError(
-            f"kernel_map was built for {_describe(built_for)}, but this call has {_describe(window)}"
+            f"kernel_map was built for {_describe(built_for)}, "
+            f"but this call has {_describe(window)}"
         )
     if is_transposed != transposed:
         if not transposed:
@@ -233,10 +239,8 @@ def _chosen_target(given: KernelMap, source: Grid, mode: str) -> Grid:
     """The sites that a map chose, as the output of `source`, if a call would choose them too."""
     window, _, sites = _decoded(given.geometry)
     shape = _static_extent(source)
-    if sites == _OWN:
-        fits = mode != "spconv" or window.tiles
-    else:
-        fits = mode == "spconv" or window.tiles
+    # Only "spconv" mode gives every site that a window reaches. Windows that tile leave no choice.
+    fits = window.tiles or (sites == _REACHED) == (mode == "spconv")
     extent = window.coarsened_extent(shape) if mode == "pooling" else window.output_extent(shape)
     if not fits or extent != _static_extent(given.target):
         raise ValueError(
@@ -245,7 +249,9 @@ def _chosen_target(given: KernelMap, source: Grid, mode: str) -> Grid:
         )
     centred = Window(window.stride, window.stride) if mode == "pooling" else window
     frame = resampled_frame(source.frame, centred)
-    return given.target._replace(frame=frame, samples=source.samples)
+    # New sites are sorted. A map holds ranks, so it fits its own rows in that order too.
+    sites_grid = source.coarsened(1) if sites == _OWN else given.target
+    return sites_grid._replace(frame=frame, samples=source.samples)
 
 
 def _static_extent(grid: Grid) -> Extent | None:

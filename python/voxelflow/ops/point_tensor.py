@@ -8,9 +8,10 @@ import tensorflow as tf
 
 from voxelflow._clouds import CloudLike, Clouds, TensorLike
 from voxelflow._equal import check_equal
-from voxelflow._frame import dimension, samples_marker
+from voxelflow._features import point_rows
+from voxelflow._frame import dimension, retyped, samples_marker
 from voxelflow.ops.quantize import as_batched_points
-from voxelflow.ops.sparse_tensor import point_rows
+from voxelflow.ops.sparse_tensor import refuse_conversion
 
 __all__ = ["PointTensor"]
 
@@ -96,6 +97,7 @@ class PointTensor(_Fields):
         size = tf.cast(tf.maximum(tf.reduce_max(points[:, 0]), 0), tf.int32) + 1
         return int(size) if tf.executing_eagerly() else size
 
+    @tf.autograph.experimental.do_not_convert
     def with_values(self, values: TensorLike) -> "PointTensor":
         """Other features at the same points."""
         clouds = as_batched_points(self.indices)
@@ -128,6 +130,9 @@ class PointTensor(_Fields):
         )
 
 
+tf.register_tensor_conversion_function(PointTensor, refuse_conversion, priority=0)
+
+
 def in_form_of(clouds: Clouds, rows: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
     """One row for each flat point, in the form of the cloud."""
     if clouds.rows.shape.rank != 3:
@@ -147,8 +152,8 @@ def restored_points(points: Any) -> Any:
     """Rebuilds a PointTensor from the plain tuples that it may have become; a cloud passes."""
     if type(points) in (tuple, list) and len(points) == 2 and isinstance(points[1], (tuple, list)):
         values, positions = points
-        if len(positions) == 2 and getattr(positions[1], "dtype", None) == "uint8":
-            return PointTensor(values, Positions(*positions))
+        if len(positions) == 2 and 0 in tuple(getattr(positions[1], "shape", ())):
+            return PointTensor(values, Positions(positions[0], retyped(positions[1], tf.uint8)))
     return points
 
 

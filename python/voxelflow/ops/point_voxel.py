@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from voxelflow._cache import cached
 from voxelflow._clouds import CloudLike, Clouds, TensorLike
+from voxelflow._features import point_rows
 from voxelflow._frame import frame_floats
 from voxelflow._library import raw_ops
 from voxelflow.ops.coalesce import CoalesceMode, check_coalesce_mode, merge_rows, quantized_plan
@@ -13,13 +14,14 @@ from voxelflow.ops.grid import Grid, GridLike, as_grid
 from voxelflow.ops.point_tensor import PointTensor, at_points, restored_points
 from voxelflow.ops.quantize import Quantized, as_batched_points
 from voxelflow.ops.segments import SegmentPlan, segment_plan, segment_spread, weighted_sum
-from voxelflow.ops.sparse_tensor import SparseTensor, as_sparse, on_grid, point_rows
+from voxelflow.ops.sparse_tensor import SparseTensor, as_runnable, on_grid
 
 __all__ = ["point_to_voxel", "voxel_to_point"]
 
 Interpolation: TypeAlias = Literal["trilinear", "nearest"]
 
 
+@tf.autograph.experimental.do_not_convert
 def point_to_voxel(
     points: PointTensor, grid: GridLike, coalesce_mode: CoalesceMode = "average"
 ) -> SparseTensor:
@@ -43,6 +45,7 @@ def point_to_voxel(
     return on_grid(merge_rows(rows, _point_plan(clouds, grid), coalesce_mode), grid)
 
 
+@tf.autograph.experimental.do_not_convert
 def voxel_to_point(
     x: SparseTensor,
     points: PointTensor | CloudLike,
@@ -71,7 +74,7 @@ def voxel_to_point(
     >>> vf.voxel_to_point(x, [[0.75, 0.5, 0.5]]).values.numpy().tolist()
     [[12.5]]
     """
-    x, points = as_sparse(x), restored_points(points)
+    x, points = as_runnable(x), restored_points(points)
     clouds = as_clouds_of(points, lengths)
     samples = points.positions.samples if isinstance(points, PointTensor) else x.grid.samples
     return at_points(read_at_points(x, clouds, mode, normalize), clouds, samples)
@@ -142,22 +145,48 @@ def _trilinear_weights_grad(op: tf.Operation, grad: tf.Tensor) -> list[Any]:
     rows = tf.reshape(points, [-1, tf.shape(points)[-1]])
     positions = tf.where(tf.math.is_finite(rows), rows, tf.zeros([], rows.dtype))[:, -3:]
     # The same values, now as a function of the positions.
-    above = fractions + (positions - tf.stop_gradient(positions)) / size
+    above = (
+        tf.transpose(fractions)
+        + tf.transpose(positions - tf.stop_gradient(positions)) / size[:, None]
+    )
+    x, y, z = tf.unstack(above, 3)
 
-    # For each axis, the factor of each corner's weight, and its slope.
-    is_above = tf.constant([[k >> bit & 1 for k in range(8)] for bit in (2, 1, 0)], points.dtype)
-    slopes = 2 * is_above - 1
-    x, y, z = (above[:, axis, None] * slopes[axis] + (1 - is_above[axis]) for axis in range(3))
-    exists = tf.cast(tf.cast(corners, tf.int64) < 2**31, points.dtype)
-    grad *= exists
+    # Points run along the last axis, where TensorFlow broadcasts quickly.
+    def by_corner(rows: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(tf.transpose(rows), [2, 2, 2, -1])
+
+    exists = by_corner(tf.cast(tf.bitcast(corners, tf.int32) >= 0, points.dtype))
     if op.get_attr("normalize"):
-        total = tf.reduce_sum(x * y * z * exists, 1, keepdims=True)
-        mean = tf.reduce_sum(grad * op.outputs[0], 1, keepdims=True)
-        grad = tf.math.divide_no_nan(grad - mean * exists, total)
-    others = y * z, x * z, x * y
-    along = [tf.reduce_sum(grad * slopes[axis] * others[axis], 1) for axis in range(3)]
-    grad_rows = tf.pad(tf.stack(along, 1) / size, [[0, 0], [tf.shape(points)[-1] - 3, 0]])
+        mean = tf.reduce_sum(grad * op.outputs[0], 1)
+        grad = by_corner(grad) - mean
+    else:
+        grad = by_corner(grad)
+    grad *= exists
+    along_yz = _blend(grad, x)
+    slopes = tf.stack(
+        [
+            _blend(_blend(_slope(grad), y), z),
+            _blend(_slope(along_yz), z),
+            _slope(_blend(along_yz, y)),
+        ]
+    )
+    if op.get_attr("normalize"):
+        slopes = tf.math.divide_no_nan(slopes, _blend(_blend(_blend(exists, x), y), z))
+    grad_rows = tf.pad(
+        tf.transpose(slopes / size[:, None]), [[0, 0], [tf.shape(points)[-1] - 3, 0]]
+    )
     return [tf.reshape(grad_rows, tf.shape(points)), None, None, None]
+
+
+def _blend(pair: tf.Tensor, fraction: tf.Tensor) -> tf.Tensor:
+    """Interpolates between the two entries of the first axis."""
+    low, high = tf.unstack(pair, 2)
+    return low * (1 - fraction) + high * fraction
+
+
+def _slope(pair: tf.Tensor) -> tf.Tensor:
+    low, high = tf.unstack(pair, 2)
+    return high - low
 
 
 tf.no_gradient("VoxelflowContainingVoxels")

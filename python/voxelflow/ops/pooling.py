@@ -8,18 +8,17 @@ from voxelflow._cache import cached
 from voxelflow._clouds import TensorLike
 from voxelflow._library import raw_ops
 from voxelflow._window import TripleLike, Window, as_triple
-from voxelflow.ops.grid import Grid, GridLike, as_grid, coarsening
+from voxelflow.ops.grid import Grid, GridLike, as_grid, coarsening, sample_plan
 from voxelflow.ops.kernel_map import KernelMap, as_kernel_map, fitted_map, map_between
 from voxelflow.ops.segments import (
     SegmentPlan,
     partition_plan,
     segment_max,
     segment_mean,
-    segment_plan,
     segment_spread,
     segment_sum,
 )
-from voxelflow.ops.sparse_tensor import SparseTensor, as_sparse, on_grid
+from voxelflow.ops.sparse_tensor import SparseTensor, as_runnable, on_grid
 
 __all__ = ["avg_pool", "global_avg_pool", "global_max_pool", "max_pool", "refine"]
 
@@ -29,6 +28,7 @@ Divisor: TypeAlias = Literal["window", "active"]
 _MAX_MAPPED_OFFSETS = 64
 
 
+@tf.autograph.experimental.do_not_convert
 def max_pool(
     x: SparseTensor,
     pool_factor: TripleLike,
@@ -46,8 +46,8 @@ def max_pool(
         x: Values `[N,...]`.
         pool_factor: The window's size: an int or three.
         stride: An int or three. On an axis where it is 0, it is the factor.
-        target: The output's grid, which keeps its rows and frame. By default it is the target of
-            `kernel_map`, or else `x.grid.coarsened(stride)`.
+        target: The output's grid, which keeps its rows and frame. By default it is the target that
+            `kernel_map` was given, or else `x.grid.coarsened(stride)`.
         empty_value: What a window without voxels gives.
         kernel_map: `x.grid.kernel_map(pool_factor, stride, padding=0, target=...)`, built ahead.
 
@@ -61,6 +61,7 @@ def max_pool(
     return on_grid(segment_max(values, plan, empty_value), coarse)
 
 
+@tf.autograph.experimental.do_not_convert
 def avg_pool(
     x: SparseTensor,
     pool_factor: TripleLike,
@@ -90,6 +91,7 @@ def avg_pool(
     return on_grid(segment_sum(values, plan, window.kernel_size), coarse)
 
 
+@tf.autograph.experimental.do_not_convert
 def refine(
     x: SparseTensor,
     subdiv_factor: TripleLike,
@@ -126,6 +128,7 @@ def refine(
     return on_grid(segment_spread(values, plan), fine)
 
 
+@tf.autograph.experimental.do_not_convert
 def global_max_pool(x: SparseTensor, empty_value: float = 0.0) -> tf.Tensor:
     """`[B,...]`: each channel's maximum over each sample's voxels.
 
@@ -136,6 +139,7 @@ def global_max_pool(x: SparseTensor, empty_value: float = 0.0) -> tf.Tensor:
     return _per_sample(segment_max(values, sample_plan(grid), empty_value), grid)
 
 
+@tf.autograph.experimental.do_not_convert
 def global_avg_pool(x: SparseTensor) -> tf.Tensor:
     """`[B,...]`: the mean over each sample's active voxels; 0 for an empty sample.
 
@@ -144,15 +148,6 @@ def global_avg_pool(x: SparseTensor) -> tf.Tensor:
     """
     values, grid = _as_features(x)
     return _per_sample(segment_mean(values, sample_plan(grid)), grid)
-
-
-def sample_plan(grid: Grid) -> SegmentPlan:
-    """Groups a grid's rows by sample."""
-
-    def build() -> SegmentPlan:
-        return segment_plan(grid.indices[:, 0], grid.batch_size)
-
-    return cached("sample plan", build, grid.indices, grid.samples)
 
 
 def _per_sample(values: tf.Tensor, grid: Grid) -> tf.Tensor:
@@ -173,7 +168,7 @@ def pooling_window(pool_factor: TripleLike, stride: TripleLike) -> Window:
 
 
 def _as_features(x: Any) -> tuple[tf.Tensor, Grid]:
-    values, grid = as_sparse(x)
+    values, grid = as_runnable(x)
     return values if values.dtype.is_floating else tf.cast(values, tf.float32), grid
 
 
@@ -182,7 +177,7 @@ def _pooling_plan(
 ) -> tuple[SegmentPlan, Grid]:
     coarse = None if target is None else as_grid(target, "target")
     if kernel_map is not None:
-        fitted = fitted_map(kernel_map, fine, window, coarse)
+        fitted = fitted_map(kernel_map, fine, window, coarse, downsample_mode="pooling")
         return _plan_of_given_map(fitted, window), fitted.target
     if coarse is not None:
         return _plan_between(fine, coarse, window), coarse

@@ -4,13 +4,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from voxelflow._cache import cached
 from voxelflow._clouds import TensorLike
 from voxelflow._equal import check_equal
+from voxelflow._features import as_features
 from voxelflow._window import TripleLike
-from voxelflow.ops.grid import Grid, GridLike, as_grid, check_rows
+from voxelflow.ops.grid import Grid, GridLike, as_grid, sample_rows, with_checked_rows
 from voxelflow.ops.pooling import avg_pool, max_pool, refine
-from voxelflow.ops.segments import segment_plan, segment_spread
+from voxelflow.ops.segments import place_rows
 from voxelflow.ops.sparse_tensor import SparseTensor
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
 ]
 
 
+@tf.autograph.experimental.do_not_convert
 def max_pool_single(
     grid: GridLike,
     pool_factor: TripleLike,
@@ -42,6 +43,7 @@ def max_pool_single(
     return y.values, y.grid
 
 
+@tf.autograph.experimental.do_not_convert
 def avg_pool_single(
     grid: GridLike,
     pool_factor: TripleLike,
@@ -58,6 +60,7 @@ def avg_pool_single(
     return y.values, y.grid
 
 
+@tf.autograph.experimental.do_not_convert
 def refine_single(
     grid: GridLike,
     subdiv_factor: TripleLike,
@@ -74,6 +77,7 @@ def refine_single(
     return y.values, y.grid
 
 
+@tf.autograph.experimental.do_not_convert
 def max_pool_batch(
     grid: GridLike,
     pool_factor: TripleLike,
@@ -92,6 +96,7 @@ def max_pool_batch(
     return _jagged(*max_pool_single(grid, pool_factor, rows, stride, coarse_grid, empty_value))
 
 
+@tf.autograph.experimental.do_not_convert
 def avg_pool_batch(
     grid: GridLike,
     pool_factor: TripleLike,
@@ -109,6 +114,7 @@ def avg_pool_batch(
     return _jagged(*avg_pool_single(grid, pool_factor, rows, stride, coarse_grid))
 
 
+@tf.autograph.experimental.do_not_convert
 def refine_batch(
     grid: GridLike,
     subdiv_factor: TripleLike,
@@ -134,9 +140,7 @@ def _from_rows(grid: GridLike, data: TensorLike) -> SparseTensor:
     if isinstance(data, tf.RaggedTensor):
         raise ValueError("data must be a dense tensor; for ragged data, use the _batch function")
     grid = as_grid(grid)
-    if isinstance(data, tf.Tensor):
-        check_rows("data", data, grid)
-    return SparseTensor(data, grid)
+    return SparseTensor(with_checked_rows("data", as_features("data", data), grid), grid)
 
 
 def _jagged(data: tf.Tensor, grid: Grid) -> tuple[tf.RaggedTensor, Grid]:
@@ -148,21 +152,8 @@ def _unjagged(name: str, data: Any, grid: GridLike) -> tf.Tensor:
     if not isinstance(data, tf.RaggedTensor):
         raise ValueError(f"{name} must be a tf.RaggedTensor, got {type(data).__name__}")
     grid = as_grid(grid)
-
-    def build() -> tuple[tf.Tensor, tf.Tensor]:
-        jagged_rows = grid.jagged_like(tf.range(grid.num_voxels))
-        return jagged_rows.row_splits, tf.math.invert_permutation(jagged_rows.values)
-
-    splits, places = cached("jagged places", build, grid.indices, grid.samples)
-    given = (
-        data.row_splits if data.row_splits.dtype == tf.int64 else tf.cast(data.row_splits, "int64")
-    )
+    splits, plan = sample_rows(grid)
     message = f"{name} must have one row for each voxel of each sample, as grid.jagged_like gives"
-    with tf.control_dependencies(check_equal(given, splits, message)):
+    with tf.control_dependencies(check_equal(tf.cast(data.row_splits, tf.int64), splits, message)):
         rows = data.values.to_tensor() if data.ragged_rank > 1 else data.values
-        if grid.order.shape[0] == 0:
-            return rows
-        if not rows.dtype.is_floating:
-            return tf.gather(rows, places)
-        # The gradient of tf.gather would be IndexedSlices.
-        return segment_spread(rows, segment_plan(places, grid.num_voxels))
+        return rows if plan is None else place_rows(rows, plan)

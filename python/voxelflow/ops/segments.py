@@ -59,13 +59,31 @@ def segment_mean(values: tf.Tensor, plan: SegmentPlan) -> tf.Tensor:
 
 def segment_max(values: tf.Tensor, plan: SegmentPlan, empty_value: float = 0.0) -> tf.Tensor:
     """Each segment's maximum by channel. NaN propagates; the first maximum gets the gradient."""
-    (bits,) = struct.unpack("q", struct.pack("d", empty_value))
+    try:
+        (bits,) = struct.unpack("q", struct.pack("d", empty_value))
+    except struct.error:
+        raise ValueError(f"empty_value must be a number, got {empty_value!r}") from None
     return raw_ops.voxelflow_max_pool(values, *plan, empty_value_bits=bits, trusted=True)
 
 
 def segment_spread(per_segment: tf.Tensor, plan: SegmentPlan) -> tf.Tensor:
     """The transpose of `segment_sum`: each row gets its segment's values, or 0 without one."""
     return raw_ops.voxelflow_refine(per_segment, *plan, trusted=True)
+
+
+def take_rows(values: tf.Tensor, plan: SegmentPlan) -> tf.Tensor:
+    """`tf.gather(values, ids)` for the plan of those ids, but with a dense gradient."""
+    if values.dtype.is_floating:
+        return segment_spread(values, plan)
+    return tf.gather(values, tf.bitcast(tf.reshape(plan.segments, [-1]), tf.int32))
+
+
+def place_rows(values: tf.Tensor, plan: SegmentPlan) -> tf.Tensor:
+    """The transpose of `take_rows`, for distinct ids: row `i` goes to `ids[i]`, among zeros."""
+    if values.dtype.is_floating:
+        return segment_sum(values, plan)
+    shape = tf.concat([tf.shape(plan.splits) - 1, tf.shape(values)[1:]], 0)
+    return tf.scatter_nd(tf.bitcast(plan.segments, tf.int32), values, shape)
 
 
 def weight_dtype(features: tf.DType) -> tf.DType:

@@ -9,9 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from voxelflow._cache import cached, is_eager
-from voxelflow._clouds import Clouds, TensorLike
+from voxelflow._clouds import TensorLike
+from voxelflow._features import FEATURE_TYPES as FEATURE_TYPES
+from voxelflow._features import as_features, point_rows
 from voxelflow._frame import bounds_marker, dimension, make_frame, samples_marker
-from voxelflow._indices import already_sorted, as_mask
+from voxelflow._indices import already_sorted
 from voxelflow._library import raw_ops
 from voxelflow._window import Extent, TripleLike
 from voxelflow.ops.coalesce import check_coalesce_mode, merge_rows, quantized_plan
@@ -23,15 +25,17 @@ from voxelflow.ops.grid import (
     dense_shape,
     describe,
     holds_grid,
+    in_larger_batch,
     is_real,
+    pruning,
     united,
+    with_checked_rows,
 )
 from voxelflow.ops.kernel_map import check_same_rows
 from voxelflow.ops.quantize import quantize_points
+from voxelflow.ops.segments import SegmentPlan, place_rows, segment_plan, take_rows
 
 __all__ = ["SparseTensor", "concat"]
-
-FEATURE_TYPES = (tf.float32, tf.float64, tf.bfloat16, tf.float16)
 
 
 class _Fields(NamedTuple):
@@ -97,11 +101,19 @@ class SparseTensor(_Fields):
         grid: Grid | None = None,
     ) -> "SparseTensor":
         grid = indices if grid is None else grid
+        if grid is None:
+            raise ValueError("indices must be voxel indices, points or a Grid, got None")
         if type(grid) is not Grid and holds_grid(grid):
             grid = as_grid(grid)
         if isinstance(grid, Grid):
             if quantize:
                 raise ValueError("quantize needs points; to fill a Grid, use point_to_voxel")
+            if (
+                spatial_shape is not None
+                or batch_size is not None
+                or not (_is(stride, 1) and _is(voxel_size, 1) and _is(origin, 0))
+            ):
+                _check_settings(grid, stride, spatial_shape, voxel_size, batch_size, origin)
             # tf.nest and Keras come here with specs, shapes and gradients for fields.
             if isinstance(grid.indices, tf.Tensor) and _holds_indices(grid.indices):
                 values = _as_values(values, grid)
@@ -109,7 +121,7 @@ class SparseTensor(_Fields):
         check_coalesce_mode(coalesce_mode)
         if not quantize:
             grid = Grid.from_indices(indices, batch_size, voxel_size, origin, spatial_shape, stride)
-            return cls(values, grid)
+            return on_grid(_checked_values(values, grid), grid)
         found = quantize_points(
             indices,
             make_frame(voxel_size, origin, stride),
@@ -123,13 +135,16 @@ class SparseTensor(_Fields):
         return x
 
     @classmethod
+    @tf.autograph.experimental.do_not_convert
     def from_dense(cls, dense: TensorLike, voxel_size: Any = 1, origin: Any = 0) -> "SparseTensor":
         """The cells of `[B,X,Y,Z,C]` that have a channel other than 0."""
-        dense = _as_features("dense", dense)
-        if dense.shape.rank != 5:
+        dense = as_features("dense", dense)
+        if dense.shape.rank not in (5, None):
             raise ValueError(f"dense must have shape [B,X,Y,Z,C], got {dense.shape}")
+        if dense.shape.rank is None:
+            dense = tf.ensure_shape(dense, [None] * 5)
         batch, *extent = (dimension(dense, axis) for axis in range(4))
-        cells = tf.where(tf.reduce_any(tf.not_equal(dense, 0), axis=-1))
+        cells = tf.where(tf.reduce_any(tf.not_equal(dense, tf.zeros([], dense.dtype)), axis=-1))
         space = make_frame(voxel_size, origin), samples_marker(batch), bounds_marker(extent)
         grid = Grid(tf.cast(cells, tf.int32), already_sorted(), *space)
         return on_grid(tf.gather_nd(dense, cells), grid)
@@ -175,19 +190,25 @@ class SparseTensor(_Fields):
             )
         return vars(self)["inverse_mapping"]
 
+    @tf.autograph.experimental.do_not_convert
     def with_values(self, values: TensorLike) -> "SparseTensor":
         """Other features on the same grid."""
-        return SparseTensor(values, as_grid(self.grid))
+        grid = as_grid(self.grid)
+        if isinstance(grid.indices, tf.Tensor):
+            values = _checked_values(values, grid)
+        return on_grid(values, grid)
 
+    @tf.autograph.experimental.do_not_convert
     def prune(self, mask: TensorLike) -> "SparseTensor":
         """The rows whose mask is true, in their order."""
-        values, grid = as_sparse(self)
-        mask = as_mask(mask, grid.indices)
-        return on_grid(tf.gather_nd(values, tf.where(mask)), grid.pruned(mask))
+        values, grid = as_runnable(self)
+        kept, rows = pruning(grid, mask)
+        return on_grid(take_rows(values, _plan_of(rows, grid)), kept)
 
+    @tf.autograph.experimental.do_not_convert
     def to_dense(self) -> tf.Tensor:
         """`[B,X,Y,Z,C]`, with zeros where there is no voxel. It needs a `spatial_shape`."""
-        values, grid = as_sparse(self)
+        values, grid = as_runnable(self)
         return scattered(values, grid.indices, dense_shape(grid))
 
     __add__ = _arithmetic("add")  # type: ignore[assignment]
@@ -200,7 +221,7 @@ class SparseTensor(_Fields):
     __rtruediv__ = _arithmetic("truediv", reflected=True)
 
     def __neg__(self) -> "SparseTensor":
-        return self.with_values(-self.values)
+        return on_grid(-self.values, as_grid(self.grid))
 
     def __repr__(self) -> str:
         values, grid = self
@@ -208,17 +229,19 @@ class SparseTensor(_Fields):
             return f"SparseTensor(values={values!r}, grid={grid!r})"
         channels = "x".join("?" if size is None else str(size) for size in values.shape[1:])
         dtype = getattr(values.dtype, "name", values.dtype)
-        return f"SparseTensor({describe(grid, channels + ' channel' + 's' * (channels != '1'), dtype)})"
+        plural = "s" * (channels != "1")
+        return f"SparseTensor({describe(grid, f'{channels} channel{plural}', dtype)})"
 
 
-def _refuse_conversion(x: SparseTensor, *_: Any, **__: Any) -> NoReturn:
+def refuse_conversion(x: Any, *_: Any, **__: Any) -> NoReturn:
     raise TypeError(
-        "a vf.SparseTensor is not a dense tensor: use its values, with_values or vf.layers.SparseMap"
+        f"a vf.{type(x).__name__} is not a dense tensor: use its values, with_values or "
+        "vf.layers.SparseMap"
     )
 
 
 # TensorFlow would try to stack the tuple. After this error, `tensor * x` comes to `__rmul__`.
-tf.register_tensor_conversion_function(SparseTensor, _refuse_conversion, priority=0)
+tf.register_tensor_conversion_function(SparseTensor, refuse_conversion, priority=0)
 
 
 class NoInverseMappingError(AttributeError, ValueError):
@@ -239,6 +262,48 @@ def as_sparse(x: Any, name: str = "x") -> SparseTensor:
     return SparseTensor(x[0], as_grid(x[1], name))
 
 
+def as_runnable(x: Any) -> SparseTensor:
+    """`as_sparse` for a function, which cannot take the placeholders of a Functional model."""
+    sparse = as_sparse(x)
+    if _is_keras(sparse):
+        raise ValueError(
+            "x is a placeholder of a Functional model: use the layer in vf.layers, or call this "
+            "inside a layer of your own"
+        )
+    return sparse
+
+
+def _is(value: Any, default: int) -> bool:
+    return type(value) is int and value == default
+
+
+def _check_settings(
+    grid: Grid, stride: Any, spatial_shape: Any, voxel_size: Any, batch_size: Any, origin: Any
+) -> None:
+    """Refuses a setting that a given Grid would visibly override."""
+    for name, given, default in (
+        ("stride", stride, 1),
+        ("spatial_shape", spatial_shape, 0),
+        ("voxel_size", voxel_size, 1),
+        ("batch_size", batch_size, 0),
+        ("origin", origin, 0),
+    ):
+        if given is None or _is(given, default) or not is_eager(grid.frame):
+            continue
+        own = getattr(grid, name)
+        if own is None or not np.allclose(given, own, rtol=1e-6, atol=0):
+            raise ValueError(f"{name} must be left out or be that of {grid!r}, got {given!r}")
+
+
+def _checked_values(values: TensorLike, grid: Grid) -> tf.Tensor:
+    return _as_values(with_checked_rows("values", as_features("values", values), grid), grid)
+
+
+def _plan_of(rows: tf.Tensor, grid: Grid) -> SegmentPlan:
+    """The plan for `take_rows` and `place_rows` at these rows of a grid."""
+    return cached("plan of rows", lambda: segment_plan(rows, grid.num_voxels), rows)
+
+
 def _is_keras(x: SparseTensor) -> bool:
     return isinstance(x.values, keras.KerasTensor)
 
@@ -247,39 +312,11 @@ def _holds_indices(indices: tf.Tensor) -> bool:
     return bool(indices.dtype == tf.int32 and indices.shape.rank == 2 and indices.shape[1] == 4)
 
 
-def _as_features(name: str, values: TensorLike) -> tf.Tensor:
-    if not isinstance(values, tf.Tensor):
-        is_list = isinstance(values, (list, tuple))
-        values = tf.convert_to_tensor(values, dtype_hint=tf.float32 if is_list else None)
-    if not (values.dtype in FEATURE_TYPES or values.dtype.is_integer or values.dtype.is_bool):
-        raise ValueError(f"{name} must be real numbers, got {values.dtype.name}")
-    return values
-
-
 def _as_values(values: TensorLike, grid: Grid) -> tf.Tensor:
     if values is None:
         return None
-    values = _as_features("values", values)
+    values = as_features("values", values)
     check_rows("values", values, grid)
-    return tf.expand_dims(values, 1) if values.shape.rank == 1 else values
-
-
-def point_rows(values: TensorLike, clouds: Clouds) -> tf.Tensor:
-    """Features in the form of `clouds`, or already flat, as one `[C]` row for each flat point."""
-    if isinstance(values, tf.RaggedTensor):
-        values = values.values
-        values = values.to_tensor() if isinstance(values, tf.RaggedTensor) else values
-    values, points = _as_features("values", values), clouds.rows.shape[:-1]
-    if not values.dtype.is_floating:
-        values = tf.cast(values, tf.float32)
-    given, rank = values.shape, values.shape.rank
-    # `[P,C]` could pass for one channel as `[B,N]`, unless the sizes are known to be equal.
-    is_batched = points.rank == 2 and rank and rank >= 2 and (rank > 2 or given[1] == points[1])
-    if is_batched and given[:2].is_compatible_with(points):
-        rest = [dimension(values, axis) for axis in range(2, rank)]
-        values = tf.reshape(values, [dimension(values, 0) * dimension(values, 1), *rest])
-    if not values.shape[:1].is_compatible_with([points.num_elements()]):
-        raise ValueError(f"values must have one row for each of {points} points, got shape {given}")
     return tf.expand_dims(values, 1) if values.shape.rank == 1 else values
 
 
@@ -292,10 +329,10 @@ def scattered(values: tf.Tensor, cells: tf.Tensor, shape: Sequence[Any]) -> tf.T
 
 def combine(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> SparseTensor:
     """An elementwise operation, of which at least one side is a SparseTensor."""
-    if not isinstance(right, SparseTensor):
+    if not _holds_sparse(right):
         values, grid = as_sparse(left)
         return SparseTensor(operation(values, _as_operand(right, values)), grid)
-    if not isinstance(left, SparseTensor):
+    if not _holds_sparse(left):
         values, grid = as_sparse(right)
         return SparseTensor(operation(_as_operand(left, values), values), grid)
     (first, a), (second, b) = as_sparse(left), as_sparse(right)
@@ -305,13 +342,16 @@ def combine(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Spar
         raise ValueError(f"the channels and types must match, got {left!r} and {right!r}")
     if _known_equal(a.indices, b.indices):
         with tf.control_dependencies(check_same_space(a, b)):
-            return on_grid(operation(first, second), a)
-    grid, *rows = united(a, b, keep_equal=True)
-    first, second = (
-        scattered(values, cells[:, None], [grid.num_voxels])
-        for values, cells in zip((first, second), rows, strict=True)
-    )
+            return on_grid(operation(first, second), in_larger_batch(a, b))
+    grid, first_rows, second_rows = united(a, b, keep_equal=True)
+    first = place_rows(first, _plan_of(first_rows, grid))
+    second = place_rows(second, _plan_of(second_rows, grid))
     return on_grid(operation(first, second), grid)
+
+
+def _holds_sparse(x: Any) -> bool:
+    is_pair = isinstance(x, (tuple, list)) and len(x) == 2
+    return isinstance(x, SparseTensor) or (is_pair and holds_grid(x[1]))
 
 
 def _as_operand(other: Any, values: tf.Tensor) -> Any:
@@ -338,7 +378,7 @@ def concat(tensors: Sequence[SparseTensor]) -> SparseTensor:
     >>> vf.concat([x, -x]).values.numpy().tolist()
     [[1.0, 2.0, -1.0, -2.0]]
     """
-    if isinstance(tensors, SparseTensor) or len(tensors) == 0:
+    if isinstance(tensors, SparseTensor) or not isinstance(tensors, Sequence) or not tensors:
         raise ValueError("tensors must be a list of one or more vf.SparseTensor")
     parts = [as_sparse(x, "each of tensors") for x in tensors]
     if _is_keras(parts[0]):
@@ -347,8 +387,11 @@ def concat(tensors: Sequence[SparseTensor]) -> SparseTensor:
         result: SparseTensor = SparseOperator.apply("concat", parts)
         return result
     grid, checks = parts[0].grid, []
-    for _, other in parts[1:]:
+    for values, other in parts[1:]:
+        if values.dtype != parts[0].values.dtype:
+            raise ValueError(f"tensors must have one type, got {parts}")
         checks += check_same_space(grid, other)
         checks += check_same_rows(grid, other, "concat needs the same indices in the same order")
+        grid = in_larger_batch(grid, other)
     with tf.control_dependencies(checks):
         return on_grid(tf.concat([x.values for x in parts], axis=-1), grid)
