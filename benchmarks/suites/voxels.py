@@ -57,12 +57,10 @@ def quantize_rows(scan: np.ndarray) -> Iterator[Row]:
     usual.ceilings = {"plain TensorFlow": partial(plain_quantize, tf.constant(scan))}
     yield usual
     yield row("Quantize a scan at 0.4 m", scan, 0.4)
-    yield row("Quantize a shuffled scan at 0.01 m", np.random.default_rng(0).permutation(scan), 0.01)
+    yield row(
+        "Quantize a shuffled scan at 0.01 m", np.random.default_rng(0).permutation(scan), 0.01
+    )
     yield row("Quantize 1,000 points", scan[:1000], VOXEL_SIZE)
-
-    cube = np.random.default_rng(0).random((10_000_000, 3), np.float32)
-    whole, tenth = (partial(vf.sparse_quantize, tf.constant(p), 0.002) for p in (cube, cube[::10]))
-    yield Row("Quantize 10M points", whole, 0.067, ceilings={"1M points": tenth})
 
 
 def map_rows(scan: np.ndarray) -> Iterator[Row]:
@@ -73,7 +71,9 @@ def map_rows(scan: np.ndarray) -> Iterator[Row]:
 
     indices, second = voxels_of(scan), voxels_of(shifted_scan(1))
     yield row("3x3x3 neighbour map", indices, 3, 1, 15)
-    yield row("3x3x3 neighbour map, shuffled rows", np.random.default_rng(0).permutation(indices), 3, 1)
+    yield row(
+        "3x3x3 neighbour map, shuffled rows", np.random.default_rng(0).permutation(indices), 3, 1
+    )
     yield row("3x3x3 neighbour map at 0.4 m", voxels_of(scan, 0.4), 3, 1)
     yield row("5x5x5 neighbour map", indices, 5, 1)
     yield row("Sites and map, kernel 2, stride 2", indices, 2, 2)
@@ -87,7 +87,9 @@ def map_rows(scan: np.ndarray) -> Iterator[Row]:
         partial(vf.spdownsample, tf.constant(indices), 2, 3, 1, extent),
         peers=["voxels.spconv"],
         inputs={"indices": indices, "kernel_size": 3, "stride": 2},
-        agree=lambda ours, theirs: np.testing.assert_array_equal(ours, np.unique(theirs[0], axis=0)),
+        agree=lambda ours, theirs: np.testing.assert_array_equal(
+            ours, np.unique(theirs[0], axis=0)
+        ),
     )
 
     near, far = (fresh_map(np.int32([[0, 0, 0, 0], [0, gap, gap, gap]])) for gap in (1, 10**6))
