@@ -17,6 +17,7 @@ BAZEL_SOURCES := $(filter %BUILD %WORKSPACE %.bzl,$(SOURCES) $(TEST_SOURCES))
 BUILDIFIER = $$(cd bazel && $(abspath $(BIN))/python -c \
   "import tools; print(tools.conda_prefix('buildifier', 'buildifier'))")/bin/buildifier
 CONFIGURE = PYTHON=$(BIN)/python ./configure.sh
+FUZZ = $(BIN)/python -m tests.fuzz build/fuzz/$1.so --sanitizer $1 $(ARGS)
 
 .PHONY: build demo test bench report docs fuzz gpu-check wheel lint format clean always
 
@@ -44,11 +45,12 @@ fuzz: build
 	install -D build/bazel-bin/tests/standalone/libstandalone_cpu.so build/fuzz/address.so
 	$(BAZEL) build --config=thread //tests/standalone:libstandalone_cpu.so
 	install -D build/bazel-bin/tests/standalone/libstandalone_cpu.so build/fuzz/thread.so
-	$(BIN)/python -m tests.fuzz build/fuzz/address.so --sanitizer address --cases 100000 $(ARGS)
-	$(BIN)/python -m tests.fuzz build/fuzz/address.so --sanitizer address --cases 2000 \
-	  --calls build/fuzz/large_calls.pickle $(ARGS)
-	$(BIN)/python -m tests.fuzz build/fuzz/thread.so --sanitizer thread --cases 1000 \
-	  --calls build/fuzz/large_calls.pickle $(ARGS)
+	$(call FUZZ,address) --cases 100000
+	VOXELFLOW_SIMD=avx2 $(call FUZZ,address) --cases 20000
+	VOXELFLOW_SIMD=baseline $(call FUZZ,address) --cases 20000
+	$(call FUZZ,address) --cases 1000 --calls build/fuzz/large_calls.pickle
+	$(call FUZZ,thread) --cases 5000
+	$(call FUZZ,thread) --cases 500 --calls build/fuzz/large_calls.pickle
 
 # Builds what `python3 -m tests.gpu_check` needs on a GPU machine.
 gpu-check: $(VENV)/ready

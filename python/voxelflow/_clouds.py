@@ -87,7 +87,7 @@ def as_positions(name: str, points: Any, list_dtype: tf.DType = tf.float64) -> A
             ) from None
     if not isinstance(points, (tf.Tensor, tf.RaggedTensor)):
         points = tf.convert_to_tensor(points)
-    if points.dtype in _POSITION_TYPES:
+    if points.dtype in _POSITION_TYPES and not _was_rounded(points):
         return points
     if points.dtype.is_integer:
         return tf.cast(points, tf.float64)
@@ -95,10 +95,20 @@ def as_positions(name: str, points: Any, list_dtype: tf.DType = tf.float64) -> A
         ". Positions this short are already rounded: pass autocast=False to the subclassed model "
         "or layer that receives them, and dtype='float32' to a layer that computes them"
     )
+    got = "ones cast to 16 bits and back" if points.dtype in _POSITION_TYPES else points.dtype.name
     raise ValueError(
-        f"{name} must be float32 or float64, got {points.dtype.name}"
-        f"{advice if points.dtype.is_floating else ''}"
+        f"{name} must be float32 or float64, got {got}{advice if points.dtype.is_floating else ''}"
     )
+
+
+def _was_rounded(points: Any) -> bool:
+    """Whether a graph shows an autocast that a later cast, or a Functional model, has hidden."""
+    tensor = points.flat_values if isinstance(points, tf.RaggedTensor) else points
+    if not tf.is_symbolic_tensor(tensor) or tensor.op.type != "Cast":
+        return False
+    short = tensor.op.inputs[0]
+    is_short = short.dtype in (tf.float16, tf.bfloat16)
+    return is_short and short.op.type == "Cast" and short.op.inputs[0].dtype in _POSITION_TYPES
 
 
 def _as_lengths(name: str, lengths: TensorLike, rows: tf.Tensor) -> tf.Tensor:

@@ -136,7 +136,8 @@ def main():
     if options.sanitizer and RUNTIMES[options.sanitizer] not in os.environ.get("LD_PRELOAD", ""):
         restart_under(options.sanitizer)
     if options.calls:
-        calls = pickle.loads(options.calls.read_bytes())
+        with options.calls.open("rb") as file:
+            calls = pickle.load(file)
     else:
         calls = corpus.small_calls(options.library)
     fuzz(options, {op: calls[op] for op in calls if re.search(options.ops, op)})

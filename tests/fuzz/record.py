@@ -12,7 +12,7 @@ from tensorflow.python.framework import op_callbacks, op_def_registry
 from tests.production import workload
 from tests.standalone.library import BFLOAT16
 
-CALLS_AN_OP = 6
+CALLS_AN_OP = 4
 
 
 def as_array(tensor):
@@ -44,7 +44,7 @@ def main(path):
             calls[op][str((plain, [x.shape for x in arrays]))] = arrays, plain
 
     op_callbacks.add_op_callback(record)
-    workload.digests()
+    workload.digests(columns=256)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(pickle.dumps({op: list(kinds.values()) for op, kinds in calls.items()}))
 

@@ -21,10 +21,15 @@ class Kernels(Library):
 
     def attempt(self, op, inputs, attributes, threads):
         self.garbage = threads
+        # A copy ends where its allocation does, so a sanitizer sees the first read past it.
+        copies = [array.copy() for array in inputs]
         try:
-            return [output.tobytes() for output in self.run(op, inputs, attributes, threads)[0]]
+            outputs = self.run(op, copies, attributes, threads)[0]
         except ValueError:
             return None
+        for copy, array in zip(copies, inputs, strict=True):
+            assert copy.tobytes() == array.tobytes(), "an input was changed"
+        return [output.tobytes() for output in outputs]
 
     def __call__(self, op, inputs, attributes):
         result = self.attempt(op, inputs, attributes, threads=3)

@@ -17,6 +17,7 @@ def _answer(pipe, function, *arguments):
         pipe.send((function(*arguments), None))
     except Exception:
         pipe.send((None, traceback.format_exc()))
+    pipe.poll(None)  # A worker that left early would abort the others.
 
 
 def in_new_processes(*calls):
@@ -24,7 +25,7 @@ def in_new_processes(*calls):
     with contextlib.ExitStack() as stack:
         pipes = []
         for call in calls:
-            ours, theirs = _CONTEXT.Pipe(duplex=False)
+            ours, theirs = _CONTEXT.Pipe()
             process = _CONTEXT.Process(target=_answer, args=(theirs, *call))
             process.start()
             theirs.close()

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.eager import context as eager_context
 
 import voxelflow as vf
 from tests.production import families
@@ -101,6 +102,10 @@ def as_two_devices():
 def as_worker(addresses, index):
     task = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
     os.environ.update(TF_CONFIG=json.dumps(task), no_grpc_proxy="127.0.0.1")
+    # By default a busy machine's stall of ten seconds counts as a worker's death.
+    eager_context.context().configure_coordination_service(
+        "standalone", "/job:worker/replica:0/task:0", heartbeat_timeout_in_ms=600_000
+    )
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     check_gradients(strategy, "minkunet")
     return fit_families(strategy)

@@ -45,6 +45,25 @@ def test_a_subclassed_model_cannot_round_positions_silently(policy):
     assert Voxels(autocast=False)(points)[:, 1].numpy().tolist() == [1400, 1401]
 
 
+class Wrapper(keras.Model):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def call(self, inputs):
+        return self.inner(inputs)
+
+
+@pytest.mark.filterwarnings("ignore:.*unbuilt state")
+@pytest.mark.parametrize("name", ["minkunet", "second", "lift_splat"])
+def test_a_traced_model_refuses_positions_that_its_wrapper_rounded(name, policy):
+    """Lift-Splat is a Functional model, which casts them back to float32."""
+    keras.config.set_dtype_policy(policy)
+    model = Wrapper(families.FAMILIES[name].build())
+    with pytest.raises(ValueError, match="autocast=False"):
+        model.predict_on_batch(families.batch(name, [5, 3])[0])
+
+
 def test_map_coordinates_cannot_become_float32_silently():
     points = np.array([[[4.9e6 + 0.01, 0, 0], [4.9e6 + 0.07, 0, 0]]])
     with pytest.raises(tf.errors.InvalidArgumentError, match="float64"):

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from voxelflow.models.inputs import Float64Bits, as_inputs, bitcast, is_cloud
+from voxelflow.models.replicas import distributable
 from voxelflow.models.tracing import stepping, traced_once
 from voxelflow.ops.sparse_tensor import SparseTensor
 
@@ -17,6 +18,7 @@ class CloudModel(keras.Model):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
         self.supports_jit = False
+        distributable(self)
 
     @property
     def input_dtype(self) -> str:
@@ -100,17 +102,6 @@ class CloudModel(keras.Model):
             self.test_step(batch)
             self.reset_metrics()
             self.optimizer.build(self.trainable_weights)
-
-    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
-        """Keras would build from the mean of the replicas' batches, but ours differ in shape."""
-        strategy = self.distribute_strategy
-        if iterator is not None and strategy.num_replicas_in_sync > 1:
-            batch = next(next(iter(iterator))[-1])
-            iterator, data_batch = None, strategy.experimental_local_results(batch)[0]
-            with strategy.scope():
-                self._symbolic_build(data_batch=data_batch)
-        else:
-            super()._maybe_symbolic_build(iterator, data_batch)
 
     def export(
         self,
