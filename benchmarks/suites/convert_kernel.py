@@ -13,6 +13,8 @@ from benchmarks.harness import Row, close
 
 RNG = np.random.default_rng(0)
 CHANNELS = (4, 6, 5)
+# spconv's axes are taken as z, y, x here. The MinkUNet suite takes them as x, y, z.
+COLUMNS = [0, 3, 2, 1]
 DOWN = {"stride": (2, 1, 2), "padding": (1, 0, 0), "indice_key": "down"}
 # Each layer is spconv's class, a kernel size and options.
 NETWORKS = {
@@ -30,16 +32,17 @@ NETWORKS = {
 }
 
 
-def ours(x: vf.SparseTensor, layers: list[Any], axes: str) -> vf.SparseTensor:
-    order, y = [axes.index(axis) for axis in "xyz"], x
+def ours(values: Any, indices: Any, extent: Any, layers: list[Any]) -> vf.SparseTensor:
+    """With maps of its own on every call, as in spconv."""
+    y = x = vf.SparseTensor(values, indices[:, COLUMNS], spatial_shape=extent[::-1])
     for name, weights, options in layers:
         is_inverse = name == "SparseInverseConv3d"
         stride, padding, dilation = (
-            np.broadcast_to((DOWN if is_inverse else options).get(key, default), 3)[order]
+            np.broadcast_to((DOWN if is_inverse else options).get(key, default), 3)[::-1]
             for key, default in (("stride", 1), ("padding", 0), ("dilation", 1))
         )
         transpose = is_inverse or name == "SparseConvTranspose3d"
-        kernel = vf.convert_kernel(weights, "spconv", None, transpose, axes, stride=stride)
+        kernel = vf.convert_kernel(weights, "spconv", None, transpose, "zyx", stride=stride)
         if name == "SubMConv3d":
             y = vf.submanifold_conv3d(y, kernel, dilation)
         elif transpose:
@@ -51,9 +54,9 @@ def ours(x: vf.SparseTensor, layers: list[Any], axes: str) -> vf.SparseTensor:
     return y
 
 
-def agree(columns: list[int], mine: vf.SparseTensor, theirs: list[np.ndarray]) -> None:
+def agree(mine: vf.SparseTensor, theirs: list[np.ndarray]) -> None:
     values, indices = theirs
-    rows = mine.grid.lookup(indices[:, columns]).numpy()
+    rows = mine.grid.lookup(indices[:, COLUMNS]).numpy()
     np.testing.assert_array_equal(np.sort(rows), np.arange(mine.grid.num_voxels))
     close(tf.gather(mine.values, rows), values)
 
@@ -62,28 +65,11 @@ def rows() -> Iterator[Row]:
     indices = scenes.voxels(scenes.scan(), 0.2)
     extent = indices[:, 1:].max(axis=0) + 1
     values = RNG.standard_normal((len(indices), CHANNELS[0]), np.float32)
-    for axes, columns in (("xyz", [0, 1, 2, 3]), ("zyx", [0, 3, 2, 1])):
-        x = vf.SparseTensor(
-            values, indices[:, columns], spatial_shape=extent[np.array(columns[1:]) - 1]
-        )
-        for title, network in NETWORKS.items():
-            layers = [
-                (
-                    name,
-                    RNG.standard_normal((CHANNELS[i + 1], *size, CHANNELS[i]), np.float32),
-                    options,
-                )
-                for i, (name, size, options) in enumerate(network)
-            ]
-            yield Row(
-                f"Converted from spconv, {axes}, {title}",
-                partial(ours, x, layers, axes),
-                peers=["convolution.spconv_layers"],
-                inputs={
-                    "values": values,
-                    "indices": indices,
-                    "extent": extent.tolist(),
-                    "layers": layers,
-                },
-                agree=partial(agree, columns),
-            )
+    for title, network in NETWORKS.items():
+        layers = [
+            (name, RNG.standard_normal((CHANNELS[i + 1], *size, CHANNELS[i]), np.float32), options)
+            for i, (name, size, options) in enumerate(network)
+        ]
+        inputs = {"values": values, "indices": indices, "extent": extent.tolist(), "layers": layers}
+        name, peers = f"Converted from spconv, {title}", ["convolution.spconv_layers"]
+        yield Row(name, partial(ours, **inputs), None, peers, inputs, agree=agree, rounds=1)

@@ -9,7 +9,7 @@ import voxelflow as vf
 from benchmarks import scenes
 from benchmarks.harness import Row, Work, close
 
-PEERS = ("convolution.spconv", "convolution.pytorch")
+SPCONV, PYTORCH = "convolution.spconv", "convolution.pytorch"
 # The required ratios to the peers, and to tf.matmul.
 TARGETS, MATMUL_TARGET = {16: 4, 32: 3.5, 64: 2.5}, 0.85
 MATMUL_SIDE = 1024
@@ -59,26 +59,29 @@ def agree(ours: Any, theirs: Any, tolerance: float = 1e-4) -> None:
     close([tf.cast(x, tf.float32) for x in tf.nest.flatten(ours)], dense, tolerance)
 
 
-def submanifold_rows(scene: str, grid: vf.Grid, widths: Any, has_targets: bool) -> Iterator[Row]:
+def submanifold_rows(scene: str, grid: vf.Grid, widths: Any, targets: Any = ()) -> Iterator[Row]:
     kernel_map, ours = grid.kernel_map(3), partial(submanifold, grid)
     pairs = np.split(np.stack(kernel_map.pairs()[1:]), kernel_map.offset_splits[1:-1], axis=1)
     plain = tf.function(partial(plain_submanifold, list(map(tf.constant, pairs))))
     for width in widths:
-        arrays = operands(grid.num_voxels, width, width)
+        arrays, target = operands(grid.num_voxels, width, width), dict(targets).get(width)
+        # The wider a layer, the further spconv and plain TensorFlow fall behind plain PyTorch.
+        peers = (SPCONV, PYTORCH) if width <= 64 else (PYTORCH,)
+        rounds = 5 if target else 1 if width >= 128 else 2
         for train in (False, True):
             name = f"Submanifold, {scene}, C={width}" + ", training" * train
             inputs = {**arrays, "indices": grid.indices.numpy(), "pairs": pairs}
             inputs |= {"stride": 1, "train": train}
-            run, target = work(ours, arrays, train), TARGETS.get(width) if has_targets else None
-            others = {"plain TensorFlow": work(plain, arrays, train)} if width <= 64 else {}
-            yield Row(name, run, target, PEERS, inputs, others, agree=agree)
-            if has_targets and width >= 128:
+            run = work(ours, arrays, train)
+            others = {"plain TensorFlow": work(plain, arrays, train)} if target else {}
+            yield Row(name, run, target, peers, inputs, others, agree=agree, rounds=rounds)
+            if width >= 128:
                 count = kernel_map.source_ranks.shape[0] * width**2 * (3 if train else 1)
                 ceiling = {"tf.matmul": matmul_of(count)}
                 yield Row(f"{name}, arithmetic", run, MATMUL_TARGET, ceilings=ceiling)
-            if has_targets and width in (16, 64, 256):
+            if width == 96:
                 short = work(ours, arrays, train, tf.bfloat16)
-                yield Row(f"{name}, bfloat16", short, ceilings={"float32": run})
+                yield Row(f"{name}, bfloat16", short, ceilings={"float32": run}, rounds=2)
 
 
 def strided_rows(scene: str, grid: vf.Grid, target: float | None) -> Iterator[Row]:
@@ -96,24 +99,23 @@ def strided_rows(scene: str, grid: vf.Grid, target: float | None) -> Iterator[Ro
     for train in (False, True):
         name = f"Strided k3 s2, 32 to 64, map included, {scene}" + ", training" * train
         inputs = {**arrays, "indices": indices, "stride": 2, "train": train}
-        check = agree if train else same_columns
-        yield Row(name, work(ours, arrays, train), target, PEERS[:1], inputs, agree=check)
+        run, check = work(ours, arrays, train), agree if train else same_columns
+        yield Row(name, run, target, [SPCONV], inputs, agree=check, rounds=5 if target else 2)
 
 
 def rows() -> Iterator[Row]:
     scan, indoor = scenes.voxels(scenes.scan(), 0.05), scenes.voxels(scenes.indoor_frame(), 0.005)
     grid = vf.Grid.from_indices(scan)
-    yield from submanifold_rows("scan", grid, (4, 16, 32, 48, 64, 96, 128, 256), has_targets=True)
+    yield from submanifold_rows("scan", grid, (4, 16, 32, 48, 64, 96, 128, 256), TARGETS)
     yield from strided_rows("scan", grid, 4)
-    for scene, indices in (("indoor", indoor), ("shuffled scan", RNG.permutation(scan))):
-        other = vf.Grid.from_indices(indices)
-        yield from submanifold_rows(scene, other, (16, 64), has_targets=False)
-        yield from strided_rows(scene, other, None)
+    room = vf.Grid.from_indices(indoor)
+    yield from submanifold_rows("indoor", room, (16, 64))
+    yield from strided_rows("indoor", room, None)
+    yield from submanifold_rows("shuffled scan", vf.Grid.from_indices(RNG.permutation(scan)), [32])
 
-    for train in (False, True):
-        depthwise, full = (
-            work(partial(submanifold, grid), operands(len(scan), 64, 64, groups), train)
-            for groups in (64, 1)
-        )
-        name = "Depthwise, scan, C=64" + ", training" * train
-        yield Row(name, depthwise, ceilings={"all channels mixed": full})
+    def training_in(groups: int) -> Work:
+        return work(partial(submanifold, grid), operands(len(scan), 64, 64, groups), train=True)
+
+    for name, groups in (("Depthwise", 64), ("16 groups", 16)):
+        ceiling = {"one group": training_in(1)}
+        yield Row(f"{name}, scan, C=64, training", training_in(groups), ceilings=ceiling, rounds=2)

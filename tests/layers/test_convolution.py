@@ -139,3 +139,9 @@ def test_other_channels_are_refused_and_not_taken_for_groups(rng):
         layer(solid(rng, channels=4)[0])
     with pytest.raises(ValueError, match="SparseTensor"):
         layer(tf.ones([3, 2]))
+
+
+def test_a_submanifold_layer_takes_no_target(rng):
+    for x in (solid(rng)[0], vf.layers.SparseInput(4)):
+        with pytest.raises(ValueError, match="takes no target"):
+            SubmanifoldConv3D(4, 3)(x, target=x)

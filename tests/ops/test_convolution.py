@@ -327,6 +327,8 @@ def test_features_over_2_gib():
     ("kernel", "options", "message"),
     [
         (np.ones((3, 3, 4, 2)), {}, "kernel must have five dimensions"),
+        (None, {}, "kernel must be an array of real numbers"),
+        (np.ones((1, 1, 1, 4, 2), complex), {}, "kernel must be an array of real numbers"),
         (np.ones((3, 3, 3, 4, 0)), {}, "none of them 0"),
         (np.ones((3, 3, 3, 3, 2)), {}, "groups dividing both Cin=4"),
         (np.ones((3, 3, 3, 2, 3)), {}, "groups dividing both Cin=4"),

@@ -103,6 +103,12 @@ def test_wide_layers(rng, dtype, depth, width, rows):
     check_products(rng, dtype, 1, depth, width, 3, (rows, rows + 100), density=0.9)
 
 
+@pytest.mark.large
+@pytest.mark.parametrize(("groups", "depth", "width"), [(1, 2, 128), (128, 1, 1)])
+def test_an_output_that_bypasses_the_cache(rng, groups, depth, width):
+    check_products(rng, tf.float32, groups, depth, width, 3, (2000, 2**15))
+
+
 @pytest.mark.parametrize(("depth", "width"), [(5, 20), (40, 70)])
 def test_tf32_is_close(rng, depth, width):
     check_products(rng, tf.float32, 1, depth, width, allow_tf32=True)

@@ -5,10 +5,11 @@
 
 #include "tf_ops/convolution/convolution.h"
 #include "tf_ops/convolution/panels.h"
+#include "tf_ops/convolution/tiling.h"
 
 namespace voxelflow {
 
-// The length, in words, of the sums that a register block makes.
+// The greatest length, in words, of the sums that a register block makes.
 inline constexpr int64_t kBatchWords = 96;
 // A batch's depth is a multiple of this.
 inline constexpr int64_t kDepthUnit = 4;
@@ -40,6 +41,7 @@ struct BatchRoutines {
 
   // A word holds `terms` factors: one Sum, or the bfloat16s of two pairs.
   int lanes, max_vectors, terms;
+  void (*list)(Rows left, Rows right, int64_t begin, int64_t count, RowPair* pairs);
   // Copies one side of `count` pairs to rows of words, `stride` apart and padded with zeros, and
   // points the list at those.
   void (*copy)(RowPair* pairs, int64_t count, const void* RowPair::* side, int64_t width,

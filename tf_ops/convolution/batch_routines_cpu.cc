@@ -13,13 +13,27 @@ HWY_BEFORE_NAMESPACE();
 namespace voxelflow::HWY_NAMESPACE {
 namespace {
 
+void List(const Rows left, const Rows right, int64_t begin, int64_t count,
+          RowPair* HWY_RESTRICT pairs) {
+  for (int64_t i = 0; i < count; ++i) pairs[i] = {left.At(begin + i), right.At(begin + i)};
+}
+
+// Into the second-level cache, since the batch at work fills the first.
+HWY_INLINE void PrefetchFar(const void* line) { __builtin_prefetch(line, 0, 2); }
+
 // Lists the cache lines of a block's whole rows, and gives their number.
-HWY_NOINLINE int64_t TakeLines(Lookahead& next, const char** HWY_RESTRICT lines) {
+HWY_NOINLINE int64_t TakeLines(Lookahead& next, uint64_t* HWY_RESTRICT lines) {
+  const hn::ScalableTag<uint64_t> d;
+  const auto steps = hn::Mul(hn::Iota(d, 0), hn::Set(d, kCacheLine));
   int64_t count = 0;
   const auto take = [&](const void* row, int64_t bytes) VF_ALWAYS_INLINE {
-    for (int64_t at = 0; at < bytes && count < kBatchWords; at += kCacheLine) {
-      lines[count++] = static_cast<const char*>(row) + at;
+    const int64_t end = Smaller<int64_t>(count + CeilDiv(bytes, kCacheLine), kBatchWords);
+    auto addresses = hn::Add(hn::Set(d, reinterpret_cast<uintptr_t>(row)), steps);
+    for (; count < end; count += hn::Lanes(d)) {
+      hn::StoreU(addresses, d, lines + count);
+      addresses = hn::Add(addresses, hn::Set(d, hn::Lanes(d) * kCacheLine));
     }
+    count = end;
   };
   for (int64_t i = 0; i < next.rows_a_block && next.rows < next.end; ++i, ++next.rows) {
     take(next.rows->left, next.left_bytes);
@@ -32,7 +46,7 @@ template <typename W, int kRows, int kVectors>
 HWY_INLINE void MultiplyBlock(const Batch<typename W::Word>& batch, int64_t first,
                               Lookahead& next) {
   using Word = typename W::Word;
-  const char* lines[kBatchWords];
+  uint64_t lines[kBatchWords + HWY_MAX_BYTES / sizeof(uint64_t)];
   const int64_t line_count = next.rows_a_block > 0 ? TakeLines(next, lines) : 0;
   RegisterBlock<W, kRows, kVectors> block;
   const auto add_product = [&](int64_t word) HWY_ATTR VF_ALWAYS_INLINE {
@@ -47,13 +61,13 @@ HWY_INLINE void MultiplyBlock(const Batch<typename W::Word>& batch, int64_t firs
     const int64_t left = Smaller(line, next.left_bytes - 1),
                   right = Smaller(line, next.right_bytes - 1);
     do {
-      hwy::Prefetch(static_cast<const char*>(ahead[word].left) + left);
-      hwy::Prefetch(static_cast<const char*>(ahead[word].right) + right);
+      PrefetchFar(static_cast<const char*>(ahead[word].left) + left);
+      PrefetchFar(static_cast<const char*>(ahead[word].right) + right);
       add_product(word);
     } while (++word < batch.words);
   } else {
     do {
-      if (word < line_count) hwy::Prefetch(lines[word]);
+      if (word < line_count) PrefetchFar(reinterpret_cast<const char*>(lines[word]));
       add_product(word);
     } while (++word < batch.words);
   }
@@ -79,7 +93,7 @@ void CopyRows(RowPair* pairs, int64_t count, const void* RowPair::* side, int64_
   for (int64_t pair = 0; pair < count; pair += W::kTerms, copy += stride) {
     const T* const row = static_cast<const T*>(pairs[pair].*side);
     const bool has_next = W::kTerms == 2 && pair + 1 < count;
-    const T* const next = has_next ? static_cast<const T*>(pairs[pair + 1].*side) : nullptr;
+    const T* const next = static_cast<const T*>(pairs[pair + has_next].*side);
     VF_ROLLED for (int64_t column = 0; column < width; column += W::kLanes) {
       auto vector = LoadUpTo(d, row + column, width - column);
       if constexpr (W::kTerms == 2) {
@@ -113,8 +127,8 @@ void MultiplyBundles(const RowPair* pairs, const RowPair* next, int64_t count,
       auto sum = hn::Zero(d), other = hn::Zero(d);
       for (int64_t i = 0; i < count; ++i) {
         if (row == 0) {
-          hwy::Prefetch(at(next[i].left, in));
-          hwy::Prefetch(at(next[i].right, out));
+          PrefetchFar(at(next[i].left, in));
+          PrefetchFar(at(next[i].right, out));
         }
         const auto left = picker.Pick(LoadUpTo(d, at(pairs[i].left, in), inputs - in), row);
         const auto added =
@@ -132,7 +146,7 @@ void MultiplyBundles(const RowPair* pairs, const RowPair* next, int64_t count,
 template <typename T, bool kDots>
 BatchRoutines<T> Routines() {
   using W = Words<Accumulator<T>, kDots>;
-  return {W::kLanes, kMaxVectors, W::kTerms, CopyRows<T, W>, Multiply<W>, MultiplyBundles<T>};
+  return {W::kLanes, kMaxVectors, W::kTerms, List, CopyRows<T, W>, Multiply<W>, MultiplyBundles<T>};
 }
 
 }  // namespace

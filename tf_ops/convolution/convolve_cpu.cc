@@ -15,47 +15,11 @@ constexpr int64_t kBundlesAPanel = 16;
 constexpr int64_t kTilesForLatePacking = 2;
 
 // The addresses of a tile's pairs. It holds several offsets, so that prefetching runs on from one
-// into the next.
-class PairList {
- public:
-  static int64_t Capacity(const Tiling& tiling) {
-    return Larger<int64_t>(tiling.rows(), 1024) + kRunPadding + kRunLookahead;
-  }
-
-  PairList(const char** sources, uint32_t* targets) : sources_(sources), targets_(targets) {}
-
-  // Lists the offsets from `offset` that fit, and gives the first that does not. Each offset's
-  // pairs are followed by kRunPadding spare ones, unless it has none.
-  int64_t Fill(const KernelMap& map, const Tiling& tiling, int64_t tile, int64_t offset,
-               const char* values, uint64_t row_bytes) {
-    const uint32_t first_rank = tiling.FirstRank(tile), spare_row = tiling.Rows(tile);
-    int64_t size = 0;
-    for (; offset < map.offsets; ++offset) {
-      const int64_t begin = tiling.FirstPair(offset, tile), count = tiling.Pairs(offset, tile);
-      if (count == 0) continue;
-      if (size + count + kRunPadding + kRunLookahead > Capacity(tiling)) break;
-      const char** const sources = sources_ + size;
-      uint32_t* const targets = targets_ + size;
-      const KernelMapSide input = map.input;
-      const uint32_t* const ranks = map.output.ranks + begin;
-      for (int64_t i = 0; i < count; ++i) {
-        sources[i] = values + input.RowOfRank(input.ranks[begin + i]) * row_bytes;
-        targets[i] = ranks[i] - first_rank;
-      }
-      std::fill_n(sources + count, kRunPadding, sources[count - 1]);
-      std::fill_n(targets + count, kRunPadding, spare_row);
-      size += count + kRunPadding;
-    }
-    std::fill_n(sources_ + size, kRunLookahead, values);
-    return offset;
-  }
-
-  const char* const* sources() const { return sources_; }
-  const uint32_t* targets() const { return targets_; }
-
- private:
-  const char** sources_;
-  uint32_t* targets_;
+// into the next. Each offset that has pairs is followed by kRunPadding spare ones.
+struct PairList {
+  const char** sources;
+  uint32_t* targets;
+  int64_t capacity;
 };
 
 // The work is cut into strips, each a panel of one group or of the bundles, and into tiles.
@@ -87,13 +51,14 @@ class Schedule {
     const int64_t workers = Smaller<int64_t>(threads_.num_threads(), tasks);
     const int64_t sums = (tiling_.rows() + 1) * panels_.widest();
     const int64_t room = sums + (packed_.get() ? 0 : words_ * panels_.widest());
-    const int64_t capacity = PairList::Capacity(tiling_);
+    const int64_t capacity = Larger<int64_t>(tiling_.rows(), 1024) + kRunPadding + kRunLookahead;
     const auto memory = threads_.Allocate<Sum>(workers * room);
     const auto sources = threads_.Allocate<const char*>(workers * capacity);
     const auto targets = threads_.Allocate<uint32_t>(workers * capacity);
     threads_.ParallelFor(tasks, [&](int64_t task, int worker) {
       Sum* const own = memory.get() + worker * room;
-      const PairList list(sources.get() + worker * capacity, targets.get() + worker * capacity);
+      const PairList list = {sources.get() + worker * capacity, targets.get() + worker * capacity,
+                             capacity};
       SumTile(task / strips_, StripAt(task % strips_), list, own, own + sums);
     });
   }
@@ -155,23 +120,45 @@ class Schedule {
     }
   }
 
+  // Lists the offsets from `offset` that fit, and gives the first that does not.
+  int64_t List(int64_t tile, int64_t offset, const Rows& inputs, PairList list) const {
+    int64_t size = 0;
+    for (; offset < map_.offsets; ++offset) {
+      const int64_t count = tiling_.Pairs(offset, tile);
+      if (count == 0) continue;
+      if (size + count + kRunPadding + kRunLookahead > list.capacity) break;
+      routines_.list(inputs, map_.output.ranks, tiling_.FirstRank(tile),
+                     tiling_.FirstPair(offset, tile), count, list.sources + size,
+                     list.targets + size);
+      size += count;
+      std::fill_n(list.sources + size, kRunPadding, list.sources[size - 1]);
+      std::fill_n(list.targets + size, kRunPadding, tiling_.Rows(tile));
+      size += kRunPadding;
+    }
+    std::fill_n(list.sources + size, kRunLookahead, static_cast<const char*>(inputs.first));
+    return offset;
+  }
+
+  Rows InputsFrom(int64_t channel) const {
+    const auto rows = [&](const auto* values) -> Rows {
+      return {values + channel, channels_.inputs() * int64_t{sizeof(*values)}, map_.input};
+    };
+    return wide_.get() ? rows(wide_.get()) : rows(convolution_.values);
+  }
+
   void SumTile(int64_t tile, const Strip& strip, PairList list, Sum* sums, Sum* weights) const {
     const Panel& panel = strip.panel;
     const int64_t first_column = strip.group * channels_.width + panel.first;
-    const int64_t first_input = first_column / channels_.width * channels_.depth;
-    const int64_t bytes = wide_.get() ? sizeof(Sum) : sizeof(T);
-    const char* const values = wide_.get() ? reinterpret_cast<const char*>(wide_.get())
-                                           : reinterpret_cast<const char*>(convolution_.values);
     std::fill_n(sums, (tiling_.Rows(tile) + 1) * panel.padded_width, Sum{0});
     for (int64_t offset = 0; map_.pairs > 0 && offset < map_.offsets;) {
-      const int64_t end = list.Fill(map_, tiling_, tile, offset, values + first_input * bytes,
-                                    channels_.inputs() * bytes);
+      const Rows inputs = InputsFrom(first_column / channels_.width * channels_.depth);
+      const int64_t end = List(tile, offset, inputs, list);
       for (int64_t at = 0; offset < end; ++offset) {
         const int64_t count = tiling_.Pairs(offset, tile);
         if (count == 0) continue;
         if (!packed_.get()) Pack(strip, offset, weights);
-        const Run<Sum> run = {list.sources() + at,
-                              list.targets() + at,
+        const Run<Sum> run = {list.sources + at,
+                              list.targets + at,
                               count,
                               packed_.get() ? Packed(strip, offset) : weights,
                               words_,

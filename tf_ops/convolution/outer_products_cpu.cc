@@ -11,25 +11,26 @@ namespace {
 
 // From these numbers of blocks in a batch, it pays to prefetch whole rows, and to copy the rows
 // close together first.
-constexpr int64_t kBlocksForWholeRows = 32, kBlocksForCopying = 96;
+constexpr int64_t kBlocksForWholeRows = 16, kBlocksForCopying = 96;
+// Wide rows that are read where they lie share few of the first-level cache's sets.
+constexpr int64_t kPairsOfWideRows = 64;
 // So few pairs stay in the first-level cache while each bundle goes through them.
 constexpr int64_t kPairsForBundles = 32;
 
 // Calls body(pairs, count, next) for each batch of `size` pairs, with the rows of `group`. `next`
 // lists `size` rows: the next batch's, or after the last, its own.
 template <typename T, typename Body>
-void ForEachBatch(const KernelGradient<T>& gradient, const Piece& piece, int64_t group,
-                  int64_t size, const Body& body) {
+void ForEachBatch(const KernelGradient<T>& gradient, const BatchRoutines<T>& routines,
+                  const Piece& piece, int64_t group, int64_t size, const Body& body) {
   const Channels channels = gradient.channels;
-  const KernelMapSide input = gradient.map.input, output = gradient.map.output;
-  const T* const left = gradient.values + group * channels.depth;
-  const T* const right = gradient.grad_output + group * channels.width;
-  const auto list = [&](int64_t begin, RowPair* __restrict rows) {
+  constexpr int64_t kBytes = sizeof(T);
+  const Rows left = {gradient.values + group * channels.depth, channels.inputs() * kBytes,
+                     gradient.map.input};
+  const Rows right = {gradient.grad_output + group * channels.width, channels.outputs() * kBytes,
+                      gradient.map.output};
+  const auto list = [&](int64_t begin, RowPair* rows) {
     const int64_t count = Smaller(size, piece.end - begin);
-    for (int64_t i = 0; i < count; ++i) {
-      rows[i] = {left + input.RowOfRank(input.ranks[begin + i]) * channels.inputs(),
-                 right + output.RowOfRank(output.ranks[begin + i]) * channels.outputs()};
-    }
+    routines.list(left, right, begin, count, rows);
     std::fill(rows + count, rows + size, rows[0]);
   };
   RowPair lists[2][2 * kBatchWords], *pairs = lists[0], *next = lists[1];
@@ -72,7 +73,7 @@ class PieceSummer {
       return;
     }
     std::fill_n(result, channels_.weights_an_offset(), Sum{0});
-    ForEachBatch(gradient_, piece, 0, kPairsForBundles,
+    ForEachBatch(gradient_, routines_, piece, 0, kPairsForBundles,
                  [&](const RowPair* pairs, int64_t count, const RowPair* next) {
                    routines_.multiply_bundles(pairs, next, count, bundles_, result);
                  });
@@ -90,11 +91,12 @@ class PieceSummer {
   void SumGroup(const Piece& piece, int64_t group, Sum* left, Sum* result) const {
     constexpr int64_t kBytes = sizeof(T);
     const int64_t depth = channels_.depth, width = channels_.width;
-    const int64_t size = kBatchWords * routines_.terms;
     const int64_t blocks = panels_.count() * CeilDiv(depth, 8);
-    const int64_t rows_a_block = blocks < kBlocksForWholeRows ? 0 : CeilDiv(size, blocks);
     // Rows that need widening or padding are always copied.
     const bool copy = kBytes == 2 || blocks >= kBlocksForCopying;
+    const bool is_wide = blocks >= kBlocksForWholeRows;
+    const int64_t size = is_wide && !copy ? kPairsOfWideRows : kBatchWords * routines_.terms;
+    const int64_t rows_a_block = is_wide ? CeilDiv(size, blocks) : 0;
     Sum* const right = left + kBatchWords * left_stride_;
     Sum* const sums = right + kBatchWords * right_stride_;
     std::fill_n(sums, padded_depth_ * panels_.padded_width(), Sum{0});
@@ -117,7 +119,7 @@ class PieceSummer {
         routines_.multiply({pairs, words, padded_depth_, panel.first, own}, panel, lookahead);
       }
     };
-    ForEachBatch(gradient_, piece, group, size, add_batch);
+    ForEachBatch(gradient_, routines_, piece, group, size, add_batch);
 
     for (int64_t i = 0; i < panels_.count(); ++i) {
       const Panel panel = panels_[i];

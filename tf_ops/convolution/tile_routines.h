@@ -5,6 +5,7 @@
 
 #include "tf_ops/convolution/convolution.h"
 #include "tf_ops/convolution/panels.h"
+#include "tf_ops/convolution/tiling.h"
 
 namespace voxelflow {
 
@@ -40,6 +41,9 @@ struct TileRoutines {
   // A word holds `terms` factors: one Sum, or two bfloat16s.
   int lanes, max_vectors, terms;
   void (*widen)(const T* values, int64_t count, Sum* wide);
+  // Fills in a Run's `sources` and `targets`, for `count` pairs from `begin`.
+  void (*list)(Rows inputs, const uint32_t* output_ranks, uint32_t first_rank, int64_t begin,
+               int64_t count, const char** sources, uint32_t* targets);
   // Lays one panel of a matrix out as [words, padded width].
   void (*pack)(WeightMatrix<T> matrix, int64_t words, Panel panel, Sum* packed);
   // Add a run's products to its sums. The first reads words, and the second reads T.

@@ -13,14 +13,25 @@ HWY_BEFORE_NAMESPACE();
 namespace voxelflow::HWY_NAMESPACE {
 namespace {
 
-// How many pairs ahead input rows are prefetched.
+// How many pairs ahead input rows are prefetched, unless one block takes long enough.
 constexpr int kAhead = 16;
+// An output this large would leave the cache anyway, so it is written without first being read.
+constexpr int64_t kStreamedBytes = 16 << 20;
+
+void List(const Rows inputs, const uint32_t* output_ranks, uint32_t first_rank, int64_t begin,
+          int64_t count, const char** HWY_RESTRICT sources, uint32_t* HWY_RESTRICT targets) {
+  for (int64_t i = 0; i < count; ++i) {
+    sources[i] = inputs.At(begin + i);
+    targets[i] = output_ranks[begin + i] - first_rank;
+  }
+}
 
 template <typename W, int kRows, int kVectors>
 HWY_INLINE void MultiplyBlock(const Run<typename W::Word>& run, int64_t pair) {
   using Word = typename W::Word;
   constexpr int kWidth = kVectors * W::kLanes;
-  static_assert(kAhead + kRows <= kRunLookahead);
+  constexpr int kDistance = kVectors > 2 ? kRows : kAhead;
+  static_assert(kDistance + kRows <= kRunLookahead);
   const char* sources[kRows];
   VF_UNROLLED for (int row = 0; row < kRows; ++row) sources[row] = run.sources[pair + row];
   RegisterBlock<W, kRows, kVectors> block;
@@ -30,7 +41,7 @@ HWY_INLINE void MultiplyBlock(const Run<typename W::Word>& run, int64_t pair) {
   do {
     // A line at a time, since a burst of prefetches would stall the multipliers.
     VF_UNROLLED for (int row = 0; row < kRows; ++row) {
-      hwy::Prefetch(run.sources[pair + kAhead + row] + at);
+      hwy::Prefetch(run.sources[pair + kDistance + row] + at);
     }
     const int64_t stop = Smaller(at + kCacheLine, bytes);
     do {
@@ -150,23 +161,33 @@ void Pack(const WeightMatrix<T> matrix, int64_t words, const Panel panel,
 template <typename T>
 void Store(const Convolution<T>& convolution, const Tile<Accumulator<T>> tile, const Panel panel) {
   const hn::ScalableTag<Accumulator<T>> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d), kBytes = sizeof(T);
   const KernelMapSide side = convolution.map.output;
   const int64_t stride = convolution.channels.outputs();
   const Epilogue<T> epilogue = convolution.epilogue;
   T* const output = convolution.output;
   const Accumulator<T>* sums = tile.sums;
+  const uintptr_t edges = reinterpret_cast<uintptr_t>(output + tile.first_column) |
+                          stride * kBytes | panel.width * kBytes;
+  const bool stream = sizeof(T) > 2 && edges % kCacheLine == 0 && panel.step == kLanes &&
+                      side.rows * stride * kBytes >= kStreamedBytes;
   for (int64_t row = 0; row < tile.rows; ++row) {
     const int64_t first = side.RowOfRank(tile.first_rank + row) * stride + tile.first_column;
-    for (int64_t i = 0; i < panel.width; i += panel.step, sums += hn::Lanes(d)) {
+    for (int64_t i = 0; i < panel.width; i += panel.step, sums += kLanes) {
       const int64_t count = Smaller(panel.step, panel.width - i);
       auto sum = hn::Load(d, sums);
       if (epilogue.bias)
         sum = hn::Add(sum, LoadUpTo(d, epilogue.bias + tile.first_column + i, count));
       if (epilogue.residual) sum = hn::Add(sum, LoadUpTo(d, epilogue.residual + first + i, count));
       if (epilogue.relu) sum = hn::IfThenZeroElse(hn::Lt(sum, hn::Zero(d)), sum);
-      StoreUpTo(sum, d, output + first + i, count);
+      if (!stream) {
+        StoreUpTo(sum, d, output + first + i, count);
+      } else if constexpr (sizeof(T) > 2) {
+        hn::Stream(sum, d, output + first + i);
+      }
     }
   }
+  if (stream) hwy::FlushStream();
 }
 
 template <typename T>
@@ -180,7 +201,7 @@ void WidenAll(const T* values, int64_t count, Accumulator<T>* wide) {
 template <typename T, bool kDots>
 TileRoutines<T> Routines() {
   using W = Words<Accumulator<T>, kDots>;
-  return {W::kLanes,  kMaxVectors, W::kTerms,          WidenAll<T>,
+  return {W::kLanes,  kMaxVectors, W::kTerms,          WidenAll<T>, List,
           Pack<T, W>, Multiply<W>, MultiplyBundles<T>, Store<T>};
 }
 

@@ -13,6 +13,17 @@ namespace voxelflow {
 CpuExecutor ThreadsFor(const CpuExecutor& executor, const KernelMap& map,
                        int64_t weights_an_offset);
 
+// Where the rows of one side of the pairs lie.
+struct Rows {
+  const void* first;
+  int64_t row_bytes;
+  KernelMapSide side;
+
+  const char* At(int64_t pair) const {
+    return static_cast<const char*>(first) + side.RowOfRank(side.ranks[pair]) * row_bytes;
+  }
+};
+
 // Tiles of consecutive output ranks, whose sums fit the second-level cache.
 class Tiling {
  public:

@@ -224,12 +224,19 @@ class SubmanifoldConv3D(_Convolution):
             )
 
     def _apply(self, x: SparseTensor, kernel: Any, target: Any, options: Any) -> SparseTensor:
-        if target is not None:
-            raise ValueError("SubmanifoldConv3D takes no target; use SparseConv3D")
+        self._refuse(target)
         return submanifold_conv3d(x, kernel, self.dilation_rate, **options)
 
-    def _output_extent(self, extent: Extent | None) -> Extent | None:
-        return extent
+    def compute_output_spec(
+        self, x: SparseTensor, target: GridLike | None = None, kernel_map: KernelMap | None = None
+    ) -> SparseTensor:
+        self._refuse(target)
+        return sparse_output(self.filters, self.compute_dtype, as_grid(x).spatial_shape)
+
+    @staticmethod
+    def _refuse(target: Any) -> None:
+        if target is not None:
+            raise ValueError("SubmanifoldConv3D takes no target; use SparseConv3D")
 
 
 @serializable

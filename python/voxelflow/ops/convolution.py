@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from voxelflow._clouds import TensorLike
@@ -16,6 +17,7 @@ from voxelflow.ops.sparse_tensor import FEATURE_TYPES, SparseTensor, as_sparse, 
 __all__ = ["sparse_conv3d", "sparse_conv3d_transpose", "submanifold_conv3d"]
 
 
+@tf.autograph.experimental.do_not_convert
 def submanifold_conv3d(
     x: SparseTensor,
     kernel: TensorLike,
@@ -53,6 +55,7 @@ def submanifold_conv3d(
     return _convolve(values, kernel, pairs, kernel_map is None, bias, residual, relu)
 
 
+@tf.autograph.experimental.do_not_convert
 def sparse_conv3d(
     x: SparseTensor,
     kernel: TensorLike,
@@ -98,6 +101,7 @@ def sparse_conv3d(
     return _convolve(values, kernel, pairs, kernel_map is None, bias, residual, relu)
 
 
+@tf.autograph.experimental.do_not_convert
 def sparse_conv3d_transpose(
     x: SparseTensor,
     kernel: TensorLike,
@@ -183,7 +187,12 @@ def _as_weights(name: str, weights: TensorLike, features: tf.DType) -> tf.Tensor
     wide = tf.float64 if features == tf.float64 else tf.float32
     if not isinstance(weights, tf.Tensor):
         is_array = not hasattr(weights, "__tf_tensor__") and not tf.is_tensor(weights)
-        weights = tf.convert_to_tensor(weights, wide if is_array else None)
+        try:
+            if isinstance(weights, np.ndarray) and weights.dtype.kind == "c":
+                raise TypeError("it is complex")
+            weights = tf.convert_to_tensor(weights, wide if is_array else None)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be an array of real numbers: {error}") from None
     if weights.dtype == wide:
         return weights
     if weights.dtype != features:
