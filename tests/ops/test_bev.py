@@ -109,6 +109,23 @@ def test_maps_and_images_of_many_tiles(rng, mode, layout, channels):
     check_against_the_formulas(depth, images, geom, size, mode, layout, tf.float32, False)
 
 
+@modes
+@pytest.mark.large
+@pytest.mark.parametrize("dtype", [tf.float32, tf.float64, tf.bfloat16])
+def test_images_of_many_patches_and_a_sparse_map(rng, mode, dtype):
+    for frustum, size in (((1, 2, 130, 17, 37), (3, 2, 1)), ((3, 1, 2, 3, 35), (20, 17, 1))):
+        arrays = scene(rng, frustum, 19, size)
+        check_against_the_formulas(*arrays, size, mode, "channels_first", dtype, False)
+
+
+@pytest.mark.large
+def test_the_layouts_agree_on_a_map_that_outgrows_the_cache(rng):
+    depth, images, geom = scene(rng, (2, 1, 9, 8, 32), 40, (256, 240, 1))
+    volume = outer(depth, images).astype(np.float32)
+    last = vf.voxel_pool(volume, geom, 256, 240, **LAST)
+    assert np.array_equal(vf.voxel_pool(volume, geom, 256, 240), np.moveaxis(last, -1, 1))
+
+
 def test_a_center_that_float32_cannot_hold(rng):
     arguments = (4, 5, 2), "align", "channels_last", tf.float64, True
     check_against_the_formulas(*scene(rng), *arguments, center=0.3)

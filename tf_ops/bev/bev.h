@@ -26,9 +26,10 @@ class Divider {
   uint64_t factor_;
 };
 
-// One sample's points are [cameras, depths, image], and its pixels [cameras, image]. None is 0.
+// One sample's points are [cameras, depths, image], and its pixels [cameras, image]. An image
+// is rows of `width`. None is 0.
 struct Frustum {
-  uint32_t cameras, depths, image;
+  uint32_t cameras, depths, image, width;
   Divider by_image{image}, by_camera{depths * image};
 
   VF_HOST_DEVICE int64_t pixels() const { return int64_t{cameras} * image; }
@@ -50,12 +51,12 @@ struct Splat {
   BevPlan plan;
   Frustum frustum;
   int64_t batch, channels;
-  // Of the map. Features are always in rows.
+  // Of the map, and of the images in the CPU's backward pass. Elsewhere features are in rows.
   bool channels_first;
   // Null for the plain form.
-  const T* depth;
+  const T* depth = nullptr;
   // A row a point, or with `depth` a row a pixel. The plain form's backward pass needs none.
-  const T* features;
+  const T* features = nullptr;
 
   VF_HOST_DEVICE int64_t feature_rows() const { return depth ? frustum.pixels() : plan.points; }
 };

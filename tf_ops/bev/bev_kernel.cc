@@ -46,10 +46,9 @@ bool HasNothingToSplat(const OpCall& call) {
 template <typename T>
 Splat<T> SplatOf(const OpCall& call, const BevPlan& plan) {
   const uint32_t cameras = call.size("N"), depths = call.size("D");
-  const uint32_t image = call.size("h") * call.size("w");
-  return {plan,           {cameras, depths, image},           call.size("B"),
-          call.size("C"), IsChannelsFirst(call.attributes()), nullptr,
-          nullptr};
+  const uint32_t width = call.size("w"), image = call.size("h") * width;
+  const Frustum frustum = {cameras, depths, image, width};
+  return {plan, frustum, call.size("B"), call.size("C"), IsChannelsFirst(call.attributes())};
 }
 
 template <typename T>
@@ -161,11 +160,13 @@ void BevSplatFastGrad(Executor& executor, OpCall& call) {
       return Zero(executor, grad_images, call.tensor("img_feat").size());
     }
     Splat<T> splat = SplatOf<T>(call, ReadBevPlan(call));
+    if (std::is_same_v<Executor, CpuExecutor> || !splat.channels_first) {
+      splat.depth = call.input<T>("depth"), splat.features = call.input<T>("img_feat");
+      return SplatBackward(executor, splat, call.input<T>("grad"), grad_depth, grad_images);
+    }
     const Scratch<T> images = ReadImages(executor, call, splat);
-    const auto rows = executor.Allocate<T>(splat.channels_first ? ImageElements(splat) : 0);
-    SplatBackward(executor, splat, call.input<T>("grad"), grad_depth,
-                  splat.channels_first ? rows.get() : grad_images);
-    if (!splat.channels_first) return;
+    const auto rows = executor.Allocate<T>(ImageElements(splat));
+    SplatBackward(executor, splat, call.input<T>("grad"), grad_depth, rows.get());
     Transpose(executor,
               {splat.batch * splat.frustum.cameras, splat.frustum.image, splat.channels, sizeof(T)},
               rows.get(), grad_images);

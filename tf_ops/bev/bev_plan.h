@@ -31,17 +31,23 @@ struct Raster {
     return cell + (row + 1 - corner % 2) * bins + (1 - corner / 2) * anchor_pitch();
   }
 
+  // The cell at a corner of the anchor that is number `within` in its row, or -1 off the map.
+  VF_HOST_DEVICE int64_t CellOf(int64_t anchor_row, int64_t within, int corner) const {
+    const int64_t row = anchor_row - 1 + corner / 2, at = within + (corner % 2 - 1) * bins;
+    const bool on_map =
+        (corner / 2 ? row < height : row >= 0) && (corner % 2 ? at < width * bins : at >= 0);
+    return on_map ? row * (width * bins) + at : -1;
+  }
+
   // Calls visit(corner, cell) for the corners of an anchor that lie on the map.
   template <typename Visit>
   VF_HOST_DEVICE void ForEachCorner(uint32_t anchor, Visit visit) const {
     if (anchor >= anchors()) return;
     if (!align) return visit(0, anchor);
     const uint32_t pitch = anchor_pitch();
-    const int64_t anchor_row = anchor / pitch, within = anchor % pitch, row_cells = width * bins;
     for (int corner = 0; corner < 4; ++corner) {
-      const int64_t row = anchor_row - 1 + corner / 2, at = within + (corner % 2 - 1) * bins;
-      if (row >= 0 && row < height && at >= 0 && at < row_cells)
-        visit(corner, row * row_cells + at);
+      const int64_t cell = CellOf(anchor / pitch, anchor % pitch, corner);
+      if (cell >= 0) visit(corner, cell);
     }
   }
 };
@@ -119,11 +125,12 @@ struct BevPlanOf {
   VF_HOST_DEVICE int64_t Begin(int64_t anchor) const { return anchor > 0 ? ends[anchor - 1] : 0; }
 
   // The part of a point that goes to one corner of its anchor.
-  VF_HOST_DEVICE double Share(int64_t point, int corner) const {
+  template <typename A = double>
+  VF_HOST_DEVICE A Share(int64_t point, int corner) const {
     if (words == 0) return 1;
     const uint32_t* const word = fractions + point * words;
-    double x = word[0] * 0x1p-32, y = word[1] * 0x1p-32;
-    if (words == 4) x += word[2] * 0x1p-64, y += word[3] * 0x1p-64;
+    A x = word[0] * A{0x1p-32}, y = word[1] * A{0x1p-32};
+    if (sizeof(A) == 8 && words == 4) x += word[2] * A{0x1p-64}, y += word[3] * A{0x1p-64};
     return (corner % 2 ? x : 1 - x) * (corner / 2 ? y : 1 - y);
   }
 };

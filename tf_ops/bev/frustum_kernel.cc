@@ -59,6 +59,28 @@ void FindCameras(Executor& executor, const OpCall& call, int64_t count, Camera* 
   });
 }
 
+// u -> a + b*u + c*u^2.
+struct Parabola {
+  double a[3], b[3], c[3];
+};
+
+// Where one image row lies at one depth. It bends only if the augmentation mixes u into depth.
+VF_HOST_DEVICE Parabola RowOf(const Camera& camera, double v, double d) {
+  const Affine& undo = camera.undo;
+  const double x = undo.Apply(0, 0, v, d), y = undo.Apply(1, 0, v, d), z = undo.Apply(2, 0, v, d);
+  const double dx = undo.linear[0][0], dy = undo.linear[1][0], dz = undo.linear[2][0];
+  Parabola row;
+  for (int axis = 0; axis < 3; ++axis) {
+    const double* const to_cells = camera.to_cells.linear[axis];
+    const double ray = to_cells[0] * x + to_cells[1] * y + to_cells[2];
+    const double slope = to_cells[0] * dx + to_cells[1] * dy;
+    row.a[axis] = ray * z + camera.to_cells.offset[axis];
+    row.b[axis] = ray * dz + slope * z;
+    row.c[axis] = slope * dz;
+  }
+  return row;
+}
+
 // A CPU task takes a whole image row, to keep its camera in registers; a GPU thread takes a point.
 constexpr bool kWholeRows = std::is_same_v<Executor, CpuExecutor>;
 
@@ -71,13 +93,12 @@ void LiftPixels(Executor& executor, const OpCall& call, int64_t count, const Cam
   const uint32_t run = kWholeRows ? width : 1;
   const auto lift = [=] VF_HOST_DEVICE(int64_t task) {
     const uint32_t first = task * run, line = first / width, column = first % width;
-    const Camera camera = cameras[line / height / bins];
-    const double v = vs[line % height], d = depths[line / height % bins];
+    const Parabola row =
+        RowOf(cameras[line / height / bins], vs[line % height], depths[line / height % bins]);
     for (int64_t i = 0; i < run; ++i) {
-      const double u = us[column + i], z = camera.undo.Apply(2, u, v, d);
-      const double x = camera.undo.Apply(0, u, v, d) * z, y = camera.undo.Apply(1, u, v, d) * z;
+      const double u = us[column + i];
       for (int axis = 0; axis < 3; ++axis) {
-        geom[3 * (first + i) + axis] = camera.to_cells.Apply(axis, x, y, z);
+        geom[3 * (first + i) + axis] = row.a[axis] + u * (row.b[axis] + u * row.c[axis]);
       }
     }
   };

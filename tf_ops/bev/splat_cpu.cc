@@ -1,10 +1,13 @@
 #include "tf_ops/bev/bev.h"
-#include "tf_ops/bev/sum_images.h"
+#include "tf_ops/bev/sum_cells.h"
 #include "tf_ops/bev/tiles.h"
 #include "tf_ops/bev/transpose.h"
 
 namespace voxelflow {
 namespace {
+
+// A larger map will have left the cache before anything reads it.
+constexpr size_t kCacheBytes = 1 << 24;
 
 void CheckEnds(const BevPlan& plan) {
   const int64_t anchors = plan.raster.anchors();
@@ -13,49 +16,74 @@ void CheckEnds(const BevPlan& plan) {
   Require(!bad, "the plan is corrupt: ends must ascend, to at most ", plan.points);
 }
 
-// Sums the cells from `first` to `end` of one sample into `sums`.
+// One sample of a Splat.
 template <typename T>
-void SumCells(TileWorkspace<T>& work, const Splat<T>& splat, int64_t sample, int64_t first,
-              int64_t end, T* sums) {
-  const BevPlan plan = splat.plan.OfSample(sample);
-  const Raster raster = plan.raster;
-  const Frustum frustum = splat.frustum;
-  const T* const depth = splat.depth ? splat.depth + sample * plan.points : nullptr;
-  const int64_t row_cells = raster.width * raster.bins;
-  const int64_t low = plan.Begin(raster.AnchorOf(first, first / row_cells, 3));
-  const int64_t high = plan.ends[raster.AnchorOf(end - 1, (end - 1) / row_cells, 0)];
-  CheckRange("order", plan.order + low, high - low, 0, plan.points);
+struct Sample {
+  BevPlan plan;
+  Frustum frustum;
+  int64_t channels;
+  const T *depth, *features;
+};
 
-  const T* const features = splat.features + sample * splat.feature_rows() * splat.channels;
+// The part of the plan's order that belongs to the anchors from `first` to `end`.
+PairRange CheckedRange(const BevPlan& plan, int64_t first, int64_t end) {
+  const PairRange range = {plan.Begin(first), plan.Begin(end)};
+  CheckRange("order", plan.order + range.begin, range.size(), 0, plan.points);
+  return range;
+}
+
+template <typename T>
+void PoolCells(TileWorkspace<T>& work, const Sample<T>& sample, int64_t first, int64_t end,
+               T* sums) {
+  const PairRange range = CheckedRange(sample.plan, first, end);
   uint32_t* const splits = work.Reserve(work.splits, end - first + 1);
   splits[0] = 0;
-  if (!raster.align) {
-    for (int64_t cell = first; cell < end; ++cell) splits[cell - first + 1] = plan.ends[cell] - low;
-    const Segments segments = {end - first, high - low, splits};
-    const uint32_t* const points = plan.order + low;
-    if (!depth) return SumRows(work.executor, segments, {points}, features, splat.channels, sums);
-    return SumImages(segments, RayTerms<T>{points, frustum, depth}, features, splat.channels, sums);
+  for (int64_t i = first; i < end; ++i) splits[i - first + 1] = sample.plan.ends[i] - range.begin;
+  const Segments cells = {end - first, range.size(), splits};
+  const uint32_t* const points = sample.plan.order + range.begin;
+  if (sample.depth) {
+    SumRays<T>({cells, points, sample.frustum, sample.depth}, sample.features, sample.channels,
+               sums);
+  } else {
+    SumRows(work.executor, cells, {points}, sample.features, sample.channels, sums);
   }
+}
 
-  uint32_t* const rows = work.Reserve(work.rows, 4 * (high - low));
-  Accumulator<T>* const weights = work.Reserve(work.weights, 4 * (high - low));
-  uint32_t pairs = 0;
-  for (int64_t cell = first, row = first / row_cells; cell < end; ++cell) {
-    row += cell == (row + 1) * row_cells;
-    for (int corner = 0; corner < 4; ++corner) {
-      const int64_t anchor = raster.AnchorOf(cell, row, corner);
-      for (int64_t i = plan.Begin(anchor), stop = plan.ends[anchor]; i < stop; ++i, ++pairs) {
-        const uint32_t point = plan.order[i];
-        rows[pairs] = depth ? frustum.PixelOf(point) : point;
-        weights[pairs] = plan.Share(point, corner) * (depth ? Widen(depth[point]) : 1);
-      }
-    }
-    splits[cell - first + 1] = pairs;
+// The terms of `count` anchors from `first` on, for their corners kCorner and kCorner + 1.
+template <int kCorner, typename T, typename A = Accumulator<T>>
+typename AlignedTerms<A>::Anchors ListAnchors(TileWorkspace<T>& work, const Sample<T> sample,
+                                              int64_t first, int64_t count) {
+  const BevPlan& plan = sample.plan;
+  const PairRange range = CheckedRange(plan, first, first + count);
+  SharedTerm<A>* const terms = work.Reserve(work.terms[kCorner / 2], range.size() + kTermsAhead);
+  for (int64_t i = 0; i < range.size(); ++i) {
+    const uint32_t point = plan.order[range.begin + i];
+    const A depth = sample.depth ? Widen(sample.depth[point]) : 1;
+    terms[i] = {sample.depth ? sample.frustum.PixelOf(point) : point,
+                depth * plan.template Share<A>(point, kCorner),
+                depth * plan.template Share<A>(point, kCorner + 1)};
   }
-  const Segments segments = {end - first, pairs, splits};
-  if (!depth)
-    return SumRows(work.executor, segments, {rows, weights}, features, splat.channels, sums);
-  SumImages(segments, ListedTerms<T>{rows, weights}, features, splat.channels, sums);
+  std::fill_n(terms + range.size(), kTermsAhead, SharedTerm<A>{});
+  return {static_cast<uint32_t>(range.begin), plan.ends + first, terms};
+}
+
+template <typename T>
+void AlignSites(TileWorkspace<T>& work, const Sample<T>& sample, int64_t first, int64_t end,
+                T* sums) {
+  const Raster raster = sample.plan.raster;
+  for (int64_t site = first, count; site < end; site += count) {
+    const int64_t row = site / raster.width;
+    count = Smaller(end, (row + 1) * raster.width) - site;
+    const int64_t cell = site * raster.bins, anchors = (count + 1) * raster.bins;
+    const AlignedTerms<Accumulator<T>> terms = {
+        {ListAnchors<2>(work, sample, raster.AnchorOf(cell, row, 3), anchors),
+         ListAnchors<0>(work, sample, raster.AnchorOf(cell, row, 1), anchors)},
+        count,
+        raster.bins,
+        /*prefetch=*/!sample.depth};
+    SumAligned(terms, sample.features, sample.channels,
+               sums + (site - first) * raster.bins * sample.channels);
+  }
 }
 
 }  // namespace
@@ -66,13 +94,19 @@ void SplatForward(CpuExecutor& executor, const Splat<T>& splat, T* bev) {
   for (int64_t rig = 0; rig < splat.plan.rigs; ++rig) CheckEnds(splat.plan.OfSample(rig));
   // A site is a row and column of the map, with all its height bins.
   const int64_t sites = raster.height * raster.width, width = raster.bins * splat.channels;
+  const bool is_large = splat.batch * sites * width * sizeof(T) > kCacheBytes;
   const auto sum_sites = [&](TileWorkspace<T>& work, int64_t sample, int64_t begin, int64_t end) {
     T* const map = bev + sample * sites * width;
     T* const sums =
         splat.channels_first ? work.Reserve(work.tile, (end - begin) * width) : map + begin * width;
-    SumCells(work, splat, sample, begin * raster.bins, end * raster.bins, sums);
+    const Sample<T> own = {splat.plan.OfSample(sample), splat.frustum, splat.channels,
+                           splat.depth ? splat.depth + sample * splat.plan.points : nullptr,
+                           splat.features + sample * splat.feature_rows() * splat.channels};
+    raster.align ? AlignSites(work, own, begin, end, sums)
+                 : PoolCells(work, own, begin * raster.bins, end * raster.bins, sums);
     if (splat.channels_first) {
-      TransposeBlock({1, end - begin, width, sizeof(T)}, sums, width, map + begin, sites);
+      TransposeBlock({1, end - begin, width, sizeof(T)}, sums, width, map + begin, sites,
+                     {nullptr, is_large});
     }
   };
   ForEachTile<T>(executor, splat.batch, sites,

@@ -1,6 +1,5 @@
-#include <cstring>
-
 #include "tf_ops/bev/bev.h"
+#include "tf_ops/bev/pull_ray.h"
 #include "tf_ops/bev/tiles.h"
 #include "tf_ops/bev/transpose.h"
 
@@ -31,68 +30,96 @@ void GatherPoints(TileWorkspace<T>& work, const BevPlan plan, int64_t channels, 
           grad_volume + first * channels);
 }
 
-// Both gradients at the pixels from `first` to `end`. `grad` is the sample's own.
+// Splits each camera's image into patches. The pixels of one column see much the same cells, so a
+// patch is high, and only wide enough for whole cache lines of depth.
+class Patches {
+ public:
+  struct Patch {
+    int64_t first_pixel, rows, columns;
+  };
+
+  explicit Patches(const Frustum& frustum)
+      : width_(frustum.width),
+        height_(frustum.image / width_),
+        across_(Larger<int64_t>(width_ / kTileStep, 1)),
+        down_(Smaller(CeilDiv(height_ * (width_ / across_) * frustum.depths, kPoints), height_)),
+        count_(frustum.cameras * across_ * down_) {}
+
+  int64_t count() const { return count_; }
+
+  Patch operator[](int64_t index) const {
+    const int64_t camera = index / (across_ * down_), j = index / down_ % across_,
+                  i = index % down_;
+    const int64_t top = height_ * i / down_, left = width_ * j / across_;
+    return {(camera * height_ + top) * width_ + left, height_ * (i + 1) / down_ - top,
+            width_ * (j + 1) / across_ - left};
+  }
+
+ private:
+  static constexpr int64_t kPoints = 1 << 15;
+  int64_t width_, height_, across_, down_, count_;
+};
+
+// Both gradients in one patch, whose points are first turned to lie ray by ray. `grad` is the
+// sample's own.
 template <typename T>
-void GatherPixels(TileWorkspace<T>& work, const Splat<T>& splat, int64_t sample, int64_t first,
-                  int64_t end, const T* grad, T* grad_depth, T* grad_features) {
-  using A = Accumulator<T>;
+void GatherPixels(TileWorkspace<T>& work, const Splat<T>& splat, int64_t sample,
+                  Patches::Patch patch, const T* grad, T* grad_depth, T* grad_features) {
   const BevPlan plan = splat.plan.OfSample(sample);
   const Frustum frustum = splat.frustum;
-  const T* const depth = splat.depth + sample * plan.points;
-  const int64_t count = end - first, capacity = count * frustum.depths * plan.raster.corners();
-  uint32_t* const splits = work.Reserve(work.splits, count + 1);
-  uint32_t* const rows = work.Reserve(work.rows, capacity);
-  uint32_t* const owners = work.Reserve(work.owners, capacity);
-  A* const weights = work.Reserve(work.weights, capacity);
-  A* const shares = work.Reserve(work.shares, capacity);
-  uint32_t pairs = splits[0] = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    uint32_t point = frustum.NearestPointOf(first + i);
-    for (uint32_t d = 0; d < frustum.depths; ++d, point += frustum.image) {
-      const uint32_t anchor = plan.anchors[point];
-      if (anchor == kNoRow) continue;
-      const int64_t anchors = plan.raster.anchors();
-      if (anchor >= anchors) CheckRange("anchors", plan.anchors + point, 1, 0, anchors);
-      plan.raster.ForEachCorner(anchor, [&](int corner, uint32_t cell) {
-        const double share = plan.Share(point, corner);
-        rows[pairs] = cell, owners[pairs] = i * frustum.depths + d;
-        shares[pairs] = share, weights[pairs++] = share * Widen(depth[point]);
-      });
+  const int64_t depths = frustum.depths, line = patch.columns * depths, count = patch.rows * line;
+  const int64_t first = frustum.NearestPointOf(patch.first_pixel);
+  const auto turn = [&](auto& buffer, const auto* values, int size) {
+    auto* const turned = work.Reserve(buffer, count * size);
+    for (int64_t row = 0; row < patch.rows && size > 0; ++row) {
+      TransposeBlock({1, depths, patch.columns, size * int{sizeof(*values)}},
+                     values + (first + row * frustum.width) * size, frustum.image,
+                     turned + row * line * size, depths);
     }
-    splits[i + 1] = pairs;
-  }
-
-  const Plan by_pixel = {{count, pairs, splits}, rows};
-  const int64_t offset = (sample * frustum.pixels() + first) * splat.channels;
-  A* const dots = work.Reserve(work.dots, capacity);
-  SumRows(work.executor, by_pixel, {rows, weights}, grad, splat.channels, grad_features + offset);
-  DotPairs(work.executor, by_pixel, splat.features + offset, grad, splat.channels, dots);
-  A* const sums = work.Reserve(work.grad_depth, count * frustum.depths);
-  std::fill_n(sums, count * frustum.depths, 0);
-  for (uint32_t pair = 0; pair < pairs; ++pair) sums[owners[pair]] += shares[pair] * dots[pair];
-  for (int64_t i = 0; i < count; ++i) {
-    T* const ray = grad_depth + sample * plan.points + frustum.NearestPointOf(first + i);
-    for (int64_t d = 0; d < frustum.depths; ++d) {
-      ray[d * frustum.image] = Narrow<T>(sums[i * frustum.depths + d]);
-    }
-  }
-}
-
-// Gives `rows` the marked sites from `first` to `end` of a map that has `width` planes.
-template <typename T>
-void TurnMarkedSites(TileWorkspace<T>& work, const bool* marks, int64_t first, int64_t end,
-                     const T* planes, int64_t sites, int64_t width, T* rows) {
-  const auto is_used = [&](int64_t site) {
-    return site < end && memchr(marks + site, true, Smaller(kTileStep, end - site));
+    return turned;
   };
-  T* const tile = work.Reserve(work.tile, (end - first) * width);
-  for (int64_t begin = first, stop; begin < end; begin = stop + kTileStep) {
-    for (stop = begin; is_used(stop);) stop = Smaller(stop + kTileStep, end);
-    if (stop == begin) continue;
-    TransposeBlock({1, width, stop - begin, sizeof(T)}, planes + begin, sites, tile, width);
-    for (int64_t site = begin; site < stop; ++site) {
-      if (marks[site]) std::copy_n(tile + (site - begin) * width, width, rows + site * width);
+  const uint32_t* const anchors = turn(work.anchors, plan.anchors, 1);
+  const uint32_t* const fractions = turn(work.fractions, plan.fractions, plan.words);
+  // A ray's gradient takes the place of its depth.
+  T* const depth = turn(work.depth, splat.depth + sample * plan.points, 1);
+  CheckRange("anchors", anchors, count, 1, plan.raster.anchors() + 1);
+
+  // The rows of the patch's pixels and of their gradients, which channels first keeps in a tile.
+  const int64_t channels = splat.channels;
+  const int64_t pixel = sample * frustum.pixels() + patch.first_pixel,
+                within = pixel % frustum.image;
+  const int64_t in_planes = (pixel - within) * channels + within;
+  const int64_t pitch = (splat.channels_first ? patch.columns : frustum.width) * channels;
+  const T* pixels = splat.features + pixel * channels;
+  T* grad_pixels = grad_features + pixel * channels;
+  if (splat.channels_first) {
+    pixels = grad_pixels = work.Reserve(work.tile, patch.rows * pitch * 2);
+    for (int64_t row = 0; row < patch.rows; ++row) {
+      TransposeBlock({1, channels, patch.columns, sizeof(T)},
+                     splat.features + in_planes + row * frustum.width, frustum.image,
+                     grad_pixels + row * pitch, channels);
     }
+    grad_pixels += patch.rows * pitch;
+  }
+
+  Accumulator<T>* const dots = work.Reserve(work.dots, depths);
+  Ray<T> ray = {
+      {plan.raster, 1, depths, plan.words}, Divider(plan.raster.anchor_pitch()), channels};
+  for (int64_t column = 0; column < patch.columns; ++column) {
+    for (int64_t row = 0; row < patch.rows; ++row) {
+      const int64_t point = row * line + column * depths, offset = row * pitch + column * channels;
+      ray.plan.anchors = anchors + point, ray.plan.fractions = fractions + point * plan.words;
+      ray.depth = depth + point, ray.pixel = pixels + offset;
+      PullRay(ray, grad, dots, grad_pixels + offset);
+      std::transform(dots, dots + depths, depth + point, [](auto dot) { return Narrow<T>(dot); });
+    }
+  }
+  for (int64_t row = 0; row < patch.rows; ++row) {
+    TransposeBlock({1, patch.columns, depths, sizeof(T)}, depth + row * line, depths,
+                   grad_depth + sample * plan.points + first + row * frustum.width, frustum.image);
+    if (!splat.channels_first) continue;
+    TransposeBlock({1, patch.columns, channels, sizeof(T)}, grad_pixels + row * pitch, channels,
+                   grad_features + in_planes + row * frustum.width, frustum.image);
   }
 }
 
@@ -103,21 +130,20 @@ const T* TurnMap(CpuExecutor& executor, TileWorkspace<T>& own, const BevPlan pla
   const Raster raster = plan.raster;
   const int64_t sites = raster.height * raster.width, width = raster.bins * channels;
   T* const rows = own.Reserve(own.turned, sites * width);
-  if (plan.points * raster.corners() > 2 * sites) {
-    Transpose(executor, {1, width, sites, sizeof(T)}, planes, rows);
-    return rows;
+  bool* marks = nullptr;
+  if (plan.points < 2 * sites) {
+    marks = own.Reserve(own.marks, sites);
+    std::fill_n(marks, sites, false);
+    const Divider by_bins(raster.bins);
+    for (int64_t point = 0; point < plan.points; ++point) {
+      raster.ForEachCorner(plan.anchors[point],
+                           [&](int, uint32_t cell) { marks[by_bins(cell)] = true; });
+    }
   }
-  bool* const marks = own.Reserve(own.marks, sites);
-  std::fill_n(marks, sites, false);
-  const Divider by_bins(raster.bins);
-  for (int64_t point = 0; point < plan.points; ++point) {
-    raster.ForEachCorner(plan.anchors[point],
-                         [&](int, uint32_t cell) { marks[by_bins(cell)] = true; });
-  }
-  const auto turn = [&](TileWorkspace<T>& work, int64_t, int64_t begin, int64_t end) {
-    TurnMarkedSites(work, marks, begin, end, planes, sites, width, rows);
-  };
-  ForEachTile<T>(executor, 1, sites, TileRows(width * sizeof(T), 1), turn);
+  executor.ForRanges(sites, 4096, [&](int64_t begin, int64_t end) {
+    TransposeBlock({1, width, end - begin, sizeof(T)}, planes + begin, sites, rows + begin * width,
+                   width, {marks ? marks + begin : nullptr});
+  });
   return rows;
 }
 
@@ -127,20 +153,21 @@ template <typename T>
 void SplatBackward(CpuExecutor& executor, const Splat<T>& splat, const T* grad, T* grad_depth,
                    T* grad_features) {
   const int64_t map_size = splat.plan.raster.cells() * splat.channels;
-  const int64_t row_pairs = splat.plan.raster.corners() * (splat.depth ? splat.frustum.depths : 1);
+  const Patches patches(splat.frustum);
   const auto gather = [&](CpuExecutor& threads, int64_t first, int64_t samples, const T* maps) {
     const auto gather_tile = [&](TileWorkspace<T>& work, int64_t i, int64_t begin, int64_t end) {
       const int64_t sample = first + i;
       const T* const map = maps + i * map_size;
       if (splat.depth) {
-        GatherPixels(work, splat, sample, begin, end, map, grad_depth, grad_features);
+        GatherPixels(work, splat, sample, patches[begin], map, grad_depth, grad_features);
       } else {
         GatherPoints(work, splat.plan.OfSample(sample), splat.channels, begin, end, map,
                      grad_features + sample * splat.plan.points * splat.channels);
       }
     };
-    ForEachTile<T>(threads, samples, splat.feature_rows(),
-                   TileRows(splat.channels * sizeof(T), row_pairs), gather_tile);
+    if (splat.depth) return ForEachTile<T>(threads, samples, patches.count(), 1, gather_tile);
+    ForEachTile<T>(threads, samples, splat.plan.points,
+                   TileRows(splat.channels * sizeof(T), splat.plan.raster.corners()), gather_tile);
   };
   if (!splat.channels_first) return gather(executor, 0, splat.batch, grad);
 

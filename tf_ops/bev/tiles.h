@@ -5,6 +5,7 @@
 #include <atomic>
 #include <vector>
 
+#include "tf_ops/bev/sum_cells.h"
 #include "tf_ops/core/cpu_executor.h"
 #include "tf_ops/core/feature.h"
 
@@ -35,9 +36,10 @@ class TileBuffer {
 template <typename T>
 struct TileWorkspace {
   CpuExecutor executor;
-  TileBuffer<uint32_t> splits, rows, owners;
-  TileBuffer<Accumulator<T>> weights, shares, dots, grad_depth;
-  TileBuffer<T> tile, turned;
+  TileBuffer<uint32_t> splits, rows, anchors, fractions;
+  TileBuffer<Accumulator<T>> weights, dots;
+  TileBuffer<SharedTerm<Accumulator<T>>> terms[2];
+  TileBuffer<T> tile, turned, depth;
   TileBuffer<bool> marks;
 
   template <typename U>

@@ -15,9 +15,17 @@ struct Matrices {
 void Transpose(CpuExecutor& executor, Matrices shape, const void* from, void* to);
 void Transpose(CudaExecutor& executor, Matrices shape, const void* from, void* to);
 
-// One matrix, on the calling thread. The pitches are the elements from one row to the next.
+struct TransposeHints {
+  // If given, the columns of `from` that are not marked here may be left out.
+  const bool* wanted = nullptr;
+  // Whether to write past the cache, which saves reading the lines of `to` first.
+  bool stream = false;
+};
+
+// One matrix, on the calling thread, which may also have elements of 16 bytes. The pitches are the
+// elements from one row to the next.
 void TransposeBlock(Matrices shape, const void* from, int64_t from_pitch, void* to,
-                    int64_t to_pitch);
+                    int64_t to_pitch, TransposeHints hints = {});
 
 template <typename Body>
 void WithElementBits(int bytes, Body body) {

@@ -6,6 +6,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tf_ops/bev/transpose_cpu.cc"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -15,9 +16,28 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+template <int kBytes>
+void TransposeElements(int64_t rows, int64_t columns, const void* from, int64_t from_pitch,
+                       void* to, int64_t to_pitch) {
+  const auto move = [&](int64_t row, int64_t column) {
+    memcpy(static_cast<char*>(to) + (column * to_pitch + row) * kBytes,
+           static_cast<const char*>(from) + (row * from_pitch + column) * kBytes, kBytes);
+  };
+  if (rows < columns) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; ++column) move(row, column);
+    }
+  } else {
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = 0; row < rows; ++row) move(row, column);
+    }
+  }
+}
+
 // log2(n) perfect shuffles of n vectors transpose them.
 template <typename D, typename U>
-HWY_INLINE void TransposeSquare(D d, const U* from, int64_t from_pitch, U* to, int64_t to_pitch) {
+HWY_INLINE void TransposeSquare(D d, const U* from, int64_t from_pitch, U* to, int64_t to_pitch,
+                                const bool* wanted, bool stream) {
   constexpr int kSide = hn::MaxLanes(d);
   constexpr int kRounds = BitsFor(kSide - 1);
   hn::Vec<D> rows[kSide], next[kSide];
@@ -33,38 +53,70 @@ HWY_INLINE void TransposeSquare(D d, const U* from, int64_t from_pitch, U* to, i
 #pragma GCC unroll 16
     for (int i = 0; i < kSide; ++i) rows[i] = next[i];
   }
+  if (stream) {
 #pragma GCC unroll 16
-  for (int i = 0; i < kSide; ++i) hn::StoreU(rows[i], d, to + i * to_pitch);
+    for (int i = 0; i < kSide; ++i) hn::Stream(rows[i], d, to + i * to_pitch);
+    return;
+  }
+  if (!wanted) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kSide; ++i) hn::StoreU(rows[i], d, to + i * to_pitch);
+    return;
+  }
+  HWY_ALIGN U spare[kSide];
+#pragma GCC unroll 16
+  for (int i = 0; i < kSide; ++i) {
+    // A mask, since no branch on `wanted` could be predicted.
+    const uintptr_t keep = -static_cast<uintptr_t>(wanted[i]);
+    const uintptr_t address = (reinterpret_cast<uintptr_t>(to + i * to_pitch) & keep) |
+                              (reinterpret_cast<uintptr_t>(spare) & ~keep);
+    hn::StoreU(rows[i], d, reinterpret_cast<U*>(address));
+  }
 }
 
 template <typename U>
 void TransposeBlockOf(int64_t rows, int64_t columns, const U* from, int64_t from_pitch, U* to,
-                      int64_t to_pitch) {
+                      int64_t to_pitch, const TransposeHints hints) {
   const hn::CappedTag<U, 16> d;
-  constexpr int64_t kSide = hn::MaxLanes(d);
+  constexpr int64_t kSide = hn::MaxLanes(d), kSquaresAhead = 8;
   if (kSide == 1 || rows < kSide || columns < kSide) {
-    for (int64_t column = 0; column < columns; ++column) {
-      for (int64_t row = 0; row < rows; ++row) {
-        memcpy(to + column * to_pitch + row, from + row * from_pitch + column, sizeof(U));
-      }
-    }
-    return;
+    return TransposeElements<sizeof(U)>(rows, columns, from, from_pitch, to, to_pitch);
   }
+  // Streaming pays only where each store is a whole cache line.
+  const bool stream = hints.stream && kSide * sizeof(U) == 64 && (rows | to_pitch) % kSide == 0 &&
+                      reinterpret_cast<uintptr_t>(to) % 64 == 0;
+  const auto is_wanted = [&](int64_t column) HWY_ATTR VF_ALWAYS_INLINE {
+    constexpr bool kNone[kSide] = {};
+    return !hints.wanted || memcmp(hints.wanted + column, kNone, kSide) != 0;
+  };
   // The inner loop runs along the far-apart rows. The last squares overlap their neighbours.
   const bool along_from = from_pitch > to_pitch;
   const int64_t outer_size = along_from ? rows : columns, inner_size = along_from ? columns : rows;
+  const int64_t far_pitch = along_from ? from_pitch : to_pitch;
+  // So many runs at once defeat the hardware's prefetching.
+  int64_t ahead_i = stream ? outer_size : 0, ahead_j = 0;
+  const auto prefetch = [&]() HWY_ATTR VF_ALWAYS_INLINE {
+    if (ahead_i >= outer_size) return;
+    const int64_t i = Smaller(ahead_i, outer_size - kSide);
+    const int64_t j = Smaller(ahead_j, inner_size - kSide);
+    const U* const square = (along_from ? from : to) + i * far_pitch + j;
+    if (!along_from || is_wanted(j)) {
+      for (int k = 0; k < kSide; ++k) __builtin_prefetch(square + k * far_pitch, 0, 2);
+    }
+    if ((ahead_j += kSide) >= inner_size) ahead_i += kSide, ahead_j = 0;
+  };
+  for (int square = 0; square < kSquaresAhead; ++square) prefetch();
   for (int64_t i = 0; i < outer_size; i += kSide) {
     for (int64_t j = 0; j < inner_size; j += kSide) {
       const int64_t row = Smaller(along_from ? i : j, rows - kSide);
       const int64_t column = Smaller(along_from ? j : i, columns - kSide);
-      // Runs this short and far apart defeat the hardware's prefetching.
-      for (int64_t k = i + kSide; along_from && k < Smaller(i + 2 * kSide, rows); ++k) {
-        __builtin_prefetch(from + k * from_pitch + column, 0, 2);
-      }
+      prefetch();
+      if (!is_wanted(column)) continue;
       TransposeSquare(d, from + row * from_pitch + column, from_pitch, to + column * to_pitch + row,
-                      to_pitch);
+                      to_pitch, hints.wanted ? hints.wanted + column : nullptr, stream);
     }
   }
+  if (stream) hwy::FlushStream();
 }
 
 }  // namespace
@@ -75,12 +127,16 @@ HWY_AFTER_NAMESPACE();
 namespace voxelflow {
 
 void TransposeBlock(Matrices shape, const void* from, int64_t from_pitch, void* to,
-                    int64_t to_pitch) {
+                    int64_t to_pitch, TransposeHints hints) {
+  if (shape.element_bytes == 16) {
+    return HWY_STATIC_DISPATCH(TransposeElements<16>)(shape.rows, shape.columns, from, from_pitch,
+                                                      to, to_pitch);
+  }
   WithElementBits(shape.element_bytes, [&](auto bits) {
     using U = decltype(bits);
     const auto transpose = VF_SIMD_DISPATCH(TransposeBlockOf<U>);
     transpose(shape.rows, shape.columns, static_cast<const U*>(from), from_pitch,
-              static_cast<U*>(to), to_pitch);
+              static_cast<U*>(to), to_pitch, hints);
   });
 }
 

@@ -1,0 +1,117 @@
+// Long sums are taken in chunks, which keeps their rounding error small.
+#include "tf_ops/bev/sum_cells.h"
+#include "tf_ops/core/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tf_ops/bev/sum_cells_cpu.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "tf_ops/bev/fitted_blocks-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace voxelflow::HWY_NAMESPACE {
+namespace {
+
+template <typename Block, typename T>
+HWY_NOINLINE void SumRaysOfBlock(const Block block, const RayTerms<T> terms, const T* images,
+                                 T* sums) {
+  const typename Block::D d;
+  constexpr int kVectors = Block::kVectors;
+  const uint32_t* const splits = terms.cells.splits;
+  for (int64_t cell = 0; cell < terms.cells.count; ++cell) {
+    hn::Vec<typename Block::D> totals[kVectors], parts[kVectors];
+    for (int i = 0; i < kVectors; ++i) totals[i] = hn::Zero(d);
+    for (int64_t pair = splits[cell], end = splits[cell + 1]; pair < end;) {
+      for (int i = 0; i < kVectors; ++i) parts[i] = hn::Zero(d);
+      for (const int64_t stop = Smaller(pair + kChunkPairs, end); pair < stop; ++pair) {
+        const uint32_t point = terms.points[pair];
+        const T* const row = images + terms.frustum.PixelOf(point) * block.channels;
+        const auto weight = hn::Set(d, Widen(terms.depth[point]));
+        for (int i = 0; i < kVectors; ++i) {
+          parts[i] = hn::MulAdd(weight, block.Load(row, i), parts[i]);
+        }
+      }
+      for (int i = 0; i < kVectors; ++i) totals[i] = hn::Add(totals[i], parts[i]);
+    }
+    for (int i = 0; i < kVectors; ++i) block.Store(totals[i], sums + cell * block.channels, i);
+  }
+}
+
+// Walks along the row. An anchor completes the cell on its left and begins the one on its right.
+template <typename Block, typename T>
+HWY_NOINLINE void SumAlignedOfBlock(const Block block, const AlignedTerms<Accumulator<T>> terms,
+                                    int64_t bin, const T* features, T* sums) {
+  const typename Block::D d;
+  constexpr int kVectors = Block::kVectors;
+  hn::Vec<typename Block::D> left[kVectors], right[kVectors], lefts[kVectors], rights[kVectors];
+  for (int i = 0; i < kVectors; ++i) right[i] = hn::Zero(d);
+  for (int64_t site = 0, anchor = bin; site <= terms.sites; ++site, anchor += terms.bins) {
+    for (int i = 0; i < kVectors; ++i) left[i] = right[i], right[i] = hn::Zero(d);
+#pragma GCC unroll 1
+    for (const auto& anchors : terms.anchors) {
+      int64_t pair = anchor > 0 ? anchors.ends[anchor - 1] - anchors.begin : 0;
+      for (const int64_t end = anchors.ends[anchor] - anchors.begin; pair < end;) {
+        for (int i = 0; i < kVectors; ++i) lefts[i] = rights[i] = hn::Zero(d);
+        for (const int64_t stop = Smaller(pair + kChunkPairs, end); pair < stop; ++pair) {
+          const auto* const term = anchors.terms + pair;
+          if (terms.prefetch) block.Prefetch(features + term[kTermsAhead].row * block.channels);
+          const T* const row = features + term->row * block.channels;
+          for (int i = 0; i < kVectors; ++i) {
+            const auto value = block.Load(row, i);
+            lefts[i] = hn::MulAdd(hn::Set(d, term->left), value, lefts[i]);
+            rights[i] = hn::MulAdd(hn::Set(d, term->right), value, rights[i]);
+          }
+        }
+        for (int i = 0; i < kVectors; ++i) {
+          left[i] = hn::Add(left[i], lefts[i]), right[i] = hn::Add(right[i], rights[i]);
+        }
+      }
+    }
+    if (site == 0) continue;
+    T* const cell = sums + (anchor - terms.bins) * block.channels;
+    for (int i = 0; i < kVectors; ++i) block.Store(left[i], cell, i);
+  }
+}
+
+template <typename T>
+void SumRays(const RayTerms<T>& terms, const T* images, int64_t channels, T* sums) {
+  ForEachFittedBlock<Accumulator<T>>(
+      channels, [&](auto block) HWY_ATTR { SumRaysOfBlock(block, terms, images, sums); });
+}
+
+template <typename T>
+void SumAligned(const AlignedTerms<Accumulator<T>>& terms, const T* features, int64_t channels,
+                T* sums) {
+  for (int64_t bin = 0; bin < terms.bins; ++bin) {
+    ForEachFittedBlock<Accumulator<T>>(channels, [&](auto block) HWY_ATTR {
+      SumAlignedOfBlock(block, terms, bin, features, sums);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace voxelflow::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace voxelflow {
+
+template <typename T>
+void SumRays(const RayTerms<T>& terms, const T* images, int64_t channels, T* sums) {
+  VF_SIMD_DISPATCH(SumRays<T>)(terms, images, channels, sums);
+}
+
+template <typename T>
+void SumAligned(const AlignedTerms<Accumulator<T>>& terms, const T* features, int64_t channels,
+                T* sums) {
+  VF_SIMD_DISPATCH(SumAligned<T>)(terms, features, channels, sums);
+}
+
+#define VF_INSTANTIATE(unused, T)                                   \
+  template void SumRays(const RayTerms<T>&, const T*, int64_t, T*); \
+  template void SumAligned(const AlignedTerms<Accumulator<T>>&, const T*, int64_t, T*);
+VF_FOR_EACH_FEATURE_TYPE(VF_INSTANTIATE, )
+
+}  // namespace voxelflow
+#endif
