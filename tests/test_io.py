@@ -84,6 +84,13 @@ def test_a_table_without_a_header(read, title):
         (CLEAN.replace("label", "x"), "two columns are named 'x'"),
         (CLEAN.replace(",label", ""), "4 columns, but 3 names"),
         ("1 .5 .5 .5\n2 .5 .5 .5\n3 .5 .5 .5\n", "point numbers"),
+        ("name,x,y,z\nA,1,2,3\n#2,4,5,6\n", "line 3 .* a point or a comment"),
+        ("\u22121.5 \u22122 3\n" + BARE, "line 1 .* looks like a point"),
+        ("1 2 3\nx y z\n" + BARE, "'x' in line 2"),
+        ("Y X H\n" + BARE, "line 1 .* looks like a header"),
+        ("0,1,2\n" + BARE.replace(" ", ","), "line 1 .* column numbers"),
+        ("ncols 3\nnrows 3\n" + BARE, "raster"),
+        ('x,y,z,a\n1,2,3,"b\nc"\n', "line 2 .* leaves a quote open"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -112,6 +119,36 @@ def test_text_is_float64_only_if_float32_would_lose_digits(read):
     text = "".join(f"{x} {y} {z}\n" for x, y, z in UTM)
     np.testing.assert_array_equal(read("a.xyz", text).positions, UTM, strict=True)
     assert read("a.xyz", "0.1 -123.456 0\n").positions.dtype == np.float32
+
+
+def test_every_digit_is_kept(read, rng):
+    positions = rng.normal(size=(300, 3)) * 10.0 ** rng.integers(-5, 7, (300, 3))
+    text = "".join(f"{x},{y},{z}\n" for x, y, z in positions)
+    np.testing.assert_array_equal(read("a.csv", text).positions, positions, strict=True)
+
+
+def test_decimal_commas_beside_dates(read):
+    assert read("a.csv", "x;y;z;day\n1,5;2;3;12.03.2024\n").positions.tolist() == [[1.5, 2, 3]]
+
+
+def test_ascii_ply_loses_nothing_to_its_header(read):
+    header = PLY_HEADER.format("ascii")
+    assert read("a.ply", header + 3 * "289814.15 4320978.61 1 7\n").positions[0, 1] == 4320978.61
+    assert read("a.ply", header + 3 * "0.100000001 12.3456783 1 7.0\n").positions.dtype == "f4"
+    for text, cause in (
+        (ASCII_PLY + "1 2 3 4\n", "3 rows, but there are 4"),
+        (header + 3 * "1 2 3 4 5\n", "4 columns but 5"),
+        (header + 3 * "1 2 3 300\n", "label is declared as uint8, but holds 300"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            read("a.ply", text)
+
+
+@pytest.mark.parametrize("rgb", [str(0x102030), "1.480915e-39"])
+def test_ascii_pcd_colours(read, rgb):
+    header = "FIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F F\nCOUNT 1 1 1 1\nWIDTH 1\nPOINTS 1\n"
+    colors = read("a.pcd", f"{header}DATA ascii\n1\t2  3 {rgb}\n").attributes
+    assert [colors[name][0] for name in ("red", "green", "blue")] == [0x10, 0x20, 0x30]
 
 
 def test_pts_with_two_scans(read):
@@ -206,6 +243,7 @@ def test_other_bad_files(read, tmp_path):
     for name, content, cause in (
         ("a.e57", "?", "unknown extension '.e57'"),
         ("a.bin", bytes(18), "truncated"),
+        ("a.bin", np.sin(np.arange(400)).tobytes(), "does not hold float32"),
         ("a.obj", "v 1 2 3\nv 4 5", "truncated"),
         ("a.obj", "<html>", "no vertices"),
         ("a.ply", "<html>", "not valid PLY"),

@@ -23,6 +23,14 @@ def test_points_from_above_keep_their_colours_and_the_highest_is_on_top(ax):
     assert drawn.get_array().tolist() == [9, 7]
 
 
+def test_points_of_a_file_with_text_labels_or_eight_bit_colours(ax):
+    cloud = vf.io.PointCloud(CLOUD, {"kind": np.array(["tree", "car", "road"])})
+    vf.plot.points(cloud, cloud.attributes["kind"], ax=ax, s=3)
+    labelled, coloured = vf.plot.points(cloud, [[255.0, 0, 0]] * 3, ax=ax).collections
+    assert labelled.get_array().tolist() == [1, 2]
+    assert coloured.get_facecolor().tolist() == [[1, 0, 0, 1]] * 2
+
+
 def test_points_of_a_batch(ax):
     batch, labels = ragged([CLOUD[:0], CLOUD]), tf.ragged.constant([[], [7, 8, 9]])
     assert vf.plot.points(batch, labels, sample=1).collections[0].get_array().size == 2

@@ -33,12 +33,14 @@ def _pick(name: str, batch: Any, sample: int) -> NDArray[Any]:
 
 
 def _per_row(color: Any, rows: int) -> NDArray[Any]:
-    """One number a row, or RGB(A) in [0, 1]."""
+    """One number a row, or RGB(A) in [0, 1]. Text labels are numbered."""
     color = _array(color)
     color = color[:, 0] if color.shape[1:] == (1,) else color
     if color.shape not in ((rows,), (rows, 3), (rows, 4)):
         raise ValueError(f"color must have shape [{rows}] or [{rows},3], got {list(color.shape)}")
-    if color.ndim == 2 and color.dtype.kind in "iu":
+    if color.ndim == 1 and color.dtype.kind == "U":
+        return np.unique(color, return_inverse=True)[1]
+    if color.ndim == 2 and (color.dtype.kind in "iu" or color.max(initial=0) > 1):
         return color / (255 if color.max(initial=0) < 256 else 65535)
     return color
 
@@ -60,8 +62,8 @@ def points(
     """Draws a cloud, leaving out points that are not finite, and returns the axes.
 
     Args:
-        cloud: `[N,3]`, `[B,N,3]` or ragged `[B,None,3]`.
-        color: A number or an RGB triple for each point, or one colour's name. The default is z.
+        cloud: `[N,3]`, `[B,N,3]`, ragged `[B,None,3]`, or the result of `vf.io.read_points`.
+        color: A number, label or RGB triple for each point, or one colour's name. The default is z.
         ax: 3D axes, or 2D axes for the view from above. The default is 3D axes in a new figure.
         sample: Which sample of a batch to draw.
         size: The area of a marker, in square typographic points.
@@ -70,6 +72,8 @@ def points(
     >>> vf.plot.points(vf.synthetic.surface(500)).name
     '3d'
     """
+    color, size = style.pop("c", color), style.pop("s", size)
+    cloud = getattr(cloud, "positions", cloud)
     cloud = cloud if isinstance(cloud, tf.RaggedTensor) else _array(cloud)
     is_named, is_batch = isinstance(color, str), len(cloud.shape) == 3
     xyz = _pick("cloud", cloud, sample) if is_batch else cloud

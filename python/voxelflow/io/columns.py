@@ -34,13 +34,23 @@ def check_count(promised: int, found: int, what: str = "points") -> None:
         raise ValueError(f"{cause}its header promises {promised} {what}, but it holds {found}")
 
 
-def narrow_decimal_positions(columns: Columns) -> Columns:
-    """Makes positions that were written in decimal float32, if that loses none of their digits."""
-    positions = np.array([columns[axis] for axis in AXES], np.float64)
+def _float32_keeps(values: Array, digits: int) -> bool:
+    """Whether each decimal comes back from float32, and has at most `digits` digits or is exact."""
     with np.errstate(all="ignore"):
-        narrow = positions.astype(np.float32)
-        # float32 tells apart all numbers of six significant digits.
-        digits = positions * 10 ** (5 - np.floor(np.log10(np.abs(positions))))
-        short = (np.abs(digits - np.round(digits)) < 1e-9) & (np.abs(positions) < 2**24)
-    is_held = np.all((narrow == positions) | np.isnan(positions) | short)
-    return {**columns, **dict(zip(AXES, narrow if is_held else positions, strict=True))}
+        error = np.abs(values.astype(np.float32) - values)
+        places = np.minimum(-np.log10(2 * error), digits - 1 - np.floor(np.log10(np.abs(values))))
+        whole = values * 10 ** np.floor(places)
+        is_short = np.abs(whole - np.round(whole)) < 1e-15 * np.abs(whole)
+    return bool(np.all((error == 0) | ~np.isfinite(values) | is_short & (np.abs(values) < 2**24)))
+
+
+def narrow_decimal_positions(columns: Columns, digits: int = 6) -> Columns:
+    """Makes positions that were written in decimal float32, if that loses none of their digits.
+
+    float32 tells apart all numbers of six digits, and longer ones only by chance.
+    """
+    axes = {name: v.astype(np.float64) for name, v in columns.items() if name.lower() in AXES}
+    parts = (part for v in axes.values() for part in np.array_split(v, len(v) // 2**14 + 1))
+    if all(_float32_keeps(part, digits) for part in parts):
+        axes = {name: v.astype(np.float32) for name, v in axes.items()}
+    return {**columns, **axes}

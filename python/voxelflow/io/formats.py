@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from voxelflow.io.columns import (
     narrow_decimal_positions,
 )
 
+_ByteOrder: TypeAlias = Literal["big", "little"]
+
 _KITTI = (*AXES, "intensity")
 _NUSCENES = (*_KITTI, "ring")
 
@@ -34,7 +36,7 @@ def _parsing(kind: str) -> Iterator[None]:
     except OSError:
         raise
     except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
+        cause = error if type(error) is ValueError else f"{type(error).__name__}: {error}"
         raise ValueError(f"it is truncated, or not valid {kind} ({cause})") from error
 
 
@@ -42,13 +44,33 @@ def _fields(records: Array) -> Columns:
     return {name: records[name] for name in records.dtype.names or ()}
 
 
-def _read_tidied(path: Path, ascii_mark: bytes) -> bytes:
-    """The text forms of PLY and PCD allow any white space, but their libraries do not."""
+def _read_parts(path: Path, last_line: bytes) -> tuple[bytes, bytes]:
+    """The header of a PLY or PCD file, with the plain white space that libraries need; the rest."""
     data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-    if re.search(rb"(?:^|[\r\n])\s*" + ascii_mark, data[:4096]):
-        lines = (b" ".join(line.split()) for line in data.splitlines())
-        data = b"\n".join(filter(None, lines)) + b"\n"
-    return data
+    end = re.search(rb"[\r\n][ \t]*" + last_line + rb"[ \t]*(\r?\n|\r|\Z)", data)
+    if not end:
+        raise ValueError("its header is missing, or does not end")
+    lines = (b" ".join(line.split()) for line in data[: end.end()].splitlines())
+    return b"\n".join(filter(None, lines)) + b"\n", data[end.end() :]
+
+
+def _lines(body: bytes) -> list[bytes]:
+    return list(filter(bytes.strip, body.splitlines()))
+
+
+def _read_rows(lines: list[bytes], dtype: np.dtype) -> Columns:
+    """Text rows of declared types. Values that float32 must not round stay float64."""
+    types = {name: dtype[name] for name in dtype.names or ()}
+    wide = np.dtype([(name, own if own.itemsize == 8 else "f8") for name, own in types.items()])
+    columns = _fields(np.loadtxt(lines, wide, ndmin=1) if lines else np.zeros(0, wide))
+    floats = {name: v for name, v in columns.items() if types[name] == np.float32}
+    for name, values in columns.items():
+        with np.errstate(invalid="ignore"):
+            columns[name] = values.astype(types[name])
+        if types[name].kind in "iu" and len(bad := values[columns[name] != values]):
+            raise ValueError(f"{name} is declared as {types[name]}, but holds {bad[0]:g}")
+    kept = {name: v for name, v in floats.items() if name.lower() in (*AXES, "rgb")}
+    return columns | narrow_decimal_positions(kept, digits=15)
 
 
 def _ply_bytes(type_name: bytes) -> int:
@@ -57,62 +79,79 @@ def _ply_bytes(type_name: bytes) -> int:
     return {b"char": 1, b"short": 2, b"double": 8}.get(type_name.removeprefix(b"u"), 4)
 
 
-def _only_vertices(data: bytes) -> bytes:
-    """Cuts the other elements out of a binary PLY: trimesh needs faces that are all of one size."""
-    header, body = re.split(rb"end_header[ \r]*\n", data, maxsplit=1)
-    preamble, *elements = re.split(rb"(?m)^(?=element\s)", header)
-    if not re.search(rb"format\s+binary", preamble):
-        return data
-    order: Literal["big", "little"] = "big" if b"binary_big_endian" in preamble else "little"
-    kept, end = b"", 0
+def _binary_end(element: bytes, count: int, body: bytes, end: int, order: _ByteOrder) -> int:
+    """Where the rows of an element of a binary PLY end, if they start at `end`."""
+    properties = re.findall(rb"(?m)^property (?:list (\w+) )?(\w+)", element)
+    sizes = [(_ply_bytes(size) if size else 0, _ply_bytes(item)) for size, item in properties]
+    for row in range(min(count, len(body) + 1)):
+        begin, length_bytes = end, []
+        for prefix, item in sizes:
+            length_bytes += range(end, end + prefix)
+            items = int.from_bytes(body[end : end + prefix], order) if prefix else 1
+            end += prefix + items * item
+        # Usually every row's lists are as long as those of the first.
+        size, last = end - begin, begin + count * (end - begin)
+        if row == 0 and all(body[i:last:size] == body[i : i + 1] * count for i in length_bytes):
+            return last
+    return end
+
+
+def _ply_vertices(header: bytes, body: bytes) -> tuple[bytes, bytes | list[bytes]]:
+    """Cuts out the other elements: trimesh needs binary faces that are all of one size."""
+    preamble, *elements = re.split(rb"(?m)^(?=element )", header.removesuffix(b"end_header\n"))
+    order: _ByteOrder = "big" if b"format binary_big_endian" in preamble else "little"
+    data = _lines(body) if b"format ascii" in preamble else body
+    kept, end = None, 0
     for element in elements:
-        begin, (_, name, count) = end, element.split()[:3]
-        properties = re.findall(rb"(?m)^property\s+(?:list\s+(\w+)\s+)?(\w+)", element)
-        sizes = [(_ply_bytes(size) if size else 0, _ply_bytes(item)) for size, item in properties]
-        if not any(prefix for prefix, _ in sizes):
-            end += int(count) * sum(item for _, item in sizes)
-        else:
-            for _ in range(min(int(count), len(body) + 1)):
-                for prefix, item in sizes:
-                    items = int.from_bytes(body[end : end + prefix], order) if prefix else 1
-                    end += prefix + items * item
+        begin, name, count = end, element.split()[1], int(element.split()[2])
+        end = _binary_end(element, count, body, end, order) if data is body else end + count
         if name == b"vertex":
-            kept = element + b"end_header\n" + body[begin:end]
-    if end > len(body) or body[end:].strip():
-        raise ValueError(f"the header describes {end} bytes of data, but there are {len(body)}")
-    return preamble + kept
+            kept = preamble + element + b"end_header\n", data[begin:end]
+    if end > len(data) or (body[end:].strip() if data is body else data[end:]):
+        unit = "bytes of data" if data is body else "rows"
+        raise ValueError(f"the header describes {end} {unit}, but there are {len(data)}")
+    if not kept:
+        raise ValueError("the header has no element vertex")
+    return kept
 
 
 def read_ply(path: Path) -> Columns:
     ply = import_extra("trimesh.exchange.ply", "io")
-    with _parsing("PLY"):
-        data = _only_vertices(_read_tidied(path, rb"format\s+ascii"))
+
+    def load(data: bytes) -> Any:
         loaded = ply.load_ply(io.BytesIO(data), fix_texture=False, skip_materials=True)
-        elements = loaded["metadata"]["_ply_raw"]
-        vertices = elements["vertex"]
-    if vertices["length"] == 0:
-        return {name: np.zeros(0, dtype) for name, dtype in vertices["properties"].items()}
-    if not isinstance(vertices["data"], dict):
-        return _fields(vertices["data"])
-    for name, element in elements.items():
-        for values in element.get("data", {}).values():
-            check_count(element["length"], len(values), f"{name} rows")
-    columns = vertices["data"]
-    if len(columns) < len(vertices["properties"]) or any(
-        values.dtype == object for values in columns.values()
-    ):
-        raise ValueError("it is truncated, or a vertex lacks a value")
-    return {name: v[:, 0] if v.shape[1:] == (1,) else v for name, v in columns.items()}
+        return loaded["metadata"]["_ply_raw"]["vertex"]
+
+    with _parsing("PLY"):
+        header, rows = _ply_vertices(*_read_parts(path, b"end_header"))
+        if isinstance(rows, bytes) and rows:
+            return _fields(load(header + rows)["data"])
+        if rows and b"property list" in header:
+            columns = load(header + b"\n".join(rows))["data"]
+            return {name: v[:, 0] if v.shape[1:] == (1,) else v for name, v in columns.items()}
+        # On text, trimesh drops spare values and wraps integers around, so it gives just the types.
+        types = load(re.sub(rb"(?m)^element .*", b"element vertex 0", header))["properties"]
+        return _read_rows(list(rows), np.dtype(list(types.items())))
 
 
 def read_pcd(path: Path) -> Columns:
     pypcd4 = import_extra("pypcd4", "io")
     with _parsing("PCD"):
-        cloud = pypcd4.PointCloud.from_fileobj(io.BytesIO(_read_tidied(path, rb"DATA\s+ascii")))
-    records = np.atleast_1d(cloud.pc_data)
-    check_count(cloud.metadata.points, len(records))
+        header, body = _read_parts(path, rb"DATA[ \t]+\w+")
+        lines = [line for line in header.decode(errors="replace").splitlines() if line[0] != "#"]
+        metadata = pypcd4.MetaData.parse_header(lines)
+        if header.endswith(b"ascii\n"):
+            columns = _read_rows(_lines(body), metadata.build_dtype())
+        else:
+            columns = _fields(pypcd4.PointCloud.from_fileobj(io.BytesIO(header + body)).pc_data)
+    check_count(metadata.points, len(next(iter(columns.values()))))
     # pypcd4 gives padding fields random names that start with "#".
-    columns = {name: v for name, v in _fields(records).items() if not name.startswith("#")}
+    columns = {name: v for name, v in columns.items() if not name.startswith("#")}
+    if "rgb" in columns and columns["rgb"].dtype == np.float64:
+        # Text gives a packed float either as the integer, or as the float that has its bits.
+        rgb = columns["rgb"]
+        is_integer = np.all((rgb >= 0) & (rgb < 2**32) & (rgb == np.floor(rgb)))
+        columns["rgb"] = rgb.astype(np.uint32 if is_integer else np.float32)
     for packed, channels in (("rgb", COLORS), ("rgba", (*COLORS, "alpha"))):
         if packed in columns and columns[packed].itemsize == 4:
             bits = columns.pop(packed).view(np.uint32)
@@ -136,7 +175,7 @@ def read_las(path: Path) -> Columns:
 def read_obj(path: Path) -> Columns:
     """Takes the `v` lines alone: mesh loaders drop, repeat and reorder vertices to suit faces."""
     text = path.read_text("utf-8-sig", errors="replace").replace("\\\n", " ")
-    rows = re.findall(r"^[ \t]*v(?:[ \t](.*))?$", text, re.MULTILINE)
+    rows = re.findall(r"\n[ \t]*[vV](?!\S)(.*)", "\n" + text)
     if not rows:
         raise ValueError("it has no vertices: no line starts with 'v'")
     last = text.rstrip().rpartition("\n")[2].split()
@@ -162,7 +201,8 @@ def read_npy(path: Path, names: Names) -> Columns:
 def _has_rings(values: Array) -> bool:
     """Whether every fifth value is a beam's number, which no run of KITTI's columns is."""
     rings = values[4::5]
-    return len(rings) >= 32 and bool(rings.any() and np.isin(rings, np.arange(128)).all())
+    with np.errstate(invalid="ignore"):
+        return len(rings) >= 32 and bool(rings.any() and np.isin(rings, np.arange(128)).all())
 
 
 def read_bin(path: Path, names: Names) -> Columns:
@@ -175,4 +215,7 @@ def read_bin(path: Path, names: Names) -> Columns:
             f"it is truncated, or has other columns: {size} bytes are not whole rows of float32 "
             f"{', '.join(names)}. Pass columns= for another layout"
         )
-    return name_columns(list(values.reshape(-1, len(names)).T), names)
+    columns = name_columns(list(values.reshape(-1, len(names)).T), names)
+    if any(np.any((x > 1e20) & (x < 1e38)) for x in (np.abs(columns[axis]) for axis in AXES)):
+        raise ValueError("it does not hold float32: read as that, it has positions beyond 1e20")
+    return columns

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import itertools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,17 +26,25 @@ from voxelflow.io.columns import (
 _SEPARATORS = "\t;|, "
 _BLANK = _SEPARATORS + '"'
 # A spreadsheet's errors, such as #N/A and #DIV/0!, are cells.
-_COMMENT = re.compile(r"\s*(//|#(?!N/A|[A-Z/0]+[!?]))")
+_COMMENT = re.compile(r"[^\S\n]*(?://|#(?!N/A|[A-Z/0]+[!?])).*")
+_BLANKS = rf"(?:[{_BLANK}]|[^\S\n{_BLANK}])*"
+# These start with the line break before them, for which the search is quick.
+_SKIPPED_LINE = re.compile(rf"\n(?![-\d])(?:{_COMMENT.pattern}|{_BLANKS}(?!.))")
+_COUNT_LINE = re.compile(rf"\n[{_BLANK}]*(\d+)[{_BLANK}]*(?!.)")
+# The table must start within this many lines.
+_HEAD_LINES = 1000
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d+|\.)?|\.\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _UNIT = re.compile(r"\s*(\([^)]*\)|\[[^]]*\])")
 _UNITS_ROW = re.compile(r"\W*((mm|cm|m|km|ft|met(re|er)s|feet)\W+){2}\D*", re.IGNORECASE)
-_MAP_AXES = {"easting": "x", "northing": "y", "elevation": "z"}
+_MAP_AXES = {"easting": "x", "northing": "y", "elevation": "z", "height": "z"}
+_AXIS_WORDS = {*AXES, *_MAP_AXES, "e", "n", "h", "east", "north", "lat", "lon", "latitude"}
 _PTS_COLUMNS = {4: (*AXES, "intensity"), 6: AXES + COLORS, 7: (*AXES, "intensity", *COLORS)}
 
 
 class _Line(NamedTuple):
     number: int
     text: str
+    offset: int
 
     def __str__(self) -> str:
         return f"line {self.number} ({self.text.strip()[:80]!r})"
@@ -45,8 +55,32 @@ class _Line(NamedTuple):
 
     @property
     def point_count(self) -> int | None:
-        text = self.text.strip(_BLANK)
-        return int(text) if text.isdecimal() else None
+        count = _COUNT_LINE.match("\n" + self.text)
+        return int(count[1]) if count else None
+
+
+def _lines(text: str) -> Iterator[_Line]:
+    for number, line in enumerate(re.finditer(r"(?m)^.*", text), 1):
+        if not re.fullmatch(_BLANKS, line[0]):
+            yield _Line(number, line[0], line.start())
+
+
+class _Body(NamedTuple):
+    """The rows, as one text. They are taken apart only to name one in a message."""
+
+    rows: str
+    file: str
+    offset: int
+    has_counts: bool
+
+    def lines(self) -> Iterator[_Line]:
+        for line in _lines(self.file):
+            is_count = self.has_counts and line.point_count is not None
+            if line.offset >= self.offset and not line.is_comment and not is_count:
+                yield line
+
+    def line(self, row: int) -> _Line:
+        return next(itertools.islice(self.lines(), row, None))
 
 
 def _split(text: str, separator: str) -> list[str]:
@@ -95,7 +129,8 @@ def _find_header(lines: list[_Line], first_row: str) -> tuple[int, list[str]] | 
     header, rows = None, 0
     for index, line in enumerate(lines):
         rows = rows + 1 if _is_row(line) else 0
-        if rows > (0 if header else 1):
+        # One title may look like a row, unless it holds nothing but numbers.
+        if rows > (0 if header or _count_numbers(line.text, separator) == width else 1):
             break
         for names in (_names_in(line, mark) for mark in separator + _SEPARATORS):
             if set(AXES) <= set(names) and not (line.is_comment and len(names) != width):
@@ -104,31 +139,35 @@ def _find_header(lines: list[_Line], first_row: str) -> tuple[int, list[str]] | 
     return header
 
 
-def _parse(rows: list[_Line], separator: str) -> Any:
+def _parse(body: _Body, separator: str) -> Any:
     pandas = import_extra("pandas", "io")
-    body = "\n".join(row.text for row in rows)
-    has_decimal_commas = not re.search(r"\d\.\d", body) and any(
-        "," in field for field in (_split(rows[0].text, ",") if separator == "," else [body])
-    )
+    cells = [
+        cell for row in itertools.islice(body.lines(), 100) for cell in _split(row.text, separator)
+    ]
+    has_points = any("." in cell and _NUMBER.fullmatch(cell) for cell in cells)
+    has_commas = "," in ("".join(cells) if separator == "," else body.rows)
+    # Before 3.1 its default can be off in the last bits.
+    version = [int(part) for part in pandas.__version__.split(".")[:2]]
     try:
         return pandas.read_csv(
-            io.StringIO(body),
+            io.BytesIO(body.rows.encode()),
             sep=r"\s+" if separator == " " else separator,
-            decimal="," if has_decimal_commas else ".",
+            decimal="," if has_commas and not has_points else ".",
             header=None,
             skipinitialspace=True,
             # Only an empty cell is missing; "nan" is a point that is not finite.
             keep_default_na=False,
             na_values=[""],
             low_memory=False,
+            **({"float_precision": "round_trip"} if version < [3, 1] else {}),
         )
     except pandas.errors.ParserError:
-        _check_widths(rows, separator, len(_split(rows[0].text, separator)))
+        _check_widths(body, separator, len(_split(body.line(0).text, separator)))
         raise
 
 
-def _check_widths(rows: list[_Line], separator: str, width: int) -> None:
-    for row in rows:
+def _check_widths(body: _Body, separator: str, width: int) -> None:
+    for row in body.lines():
         if (found := len(_split(row.text, separator))) != width:
             cause = "it is truncated, or " if found < width else ""
             raise ValueError(f"{cause}{row} has {found} columns where {width} are expected")
@@ -145,65 +184,89 @@ def _as_numbers(column: Any) -> Array:
         return np.char.strip(column.fillna("").to_numpy(str))
 
 
-def _check_axis(axis: str, values: Array, missing: Array, rows: list[_Line]) -> None:
+def _check_axis(axis: str, values: Array, missing: Array, body: _Body) -> None:
     if missing.any():
-        raise ValueError(f"{rows[missing.argmax()]} has no {axis}")
+        raise ValueError(f"{body.line(int(missing.argmax()))} has no {axis}")
     if values.dtype.kind not in "fiu":
         texts = [str(value) for value in values]
         odd = [i for i, text in enumerate(texts) if not _NUMBER.fullmatch(text)]
         index = (odd or [i for i, text in enumerate(texts) if "," in text] or [0])[0]
         raise ValueError(
             f"{axis} must be a plain number, with one decimal mark throughout the file, but is "
-            f"{texts[index]!r} in {rows[index]}"
+            f"{texts[index]!r} in {body.line(index)}"
         )
 
 
 def _names_without_header(
-    path: Path, arrays: list[Array], titles: list[_Line], separator: str
+    path: Path, arrays: list[Array], titles: list[_Line], first_row: _Line, separator: str
 ) -> Names:
     """x, y and z come first, unless there is a sign that they do not."""
     advice = "Name the columns x, y and z in a header, or pass columns="
     for line in titles:
-        is_as_wide = sum(map(bool, _names_in(line, separator))) >= len(arrays)
-        is_prose = separator == " " and (
-            len(arrays) == 3 or len(_names_in(line, separator)) > len(arrays)
-        )
-        if is_as_wide and not is_prose and not (line.is_comment and len(arrays) == 3):
+        words = list(filter(None, _names_in(line, separator)))
+        if words[:1] == ["ncols"]:
+            raise ValueError(f"it is a raster, not a list of points: see {line}")
+        is_as_wide = len(words) == len(arrays)
+        if is_as_wide and not line.is_comment and all(re.match(r"\W*\d", word) for word in words):
+            raise ValueError(f"{line} looks like a point, but does not hold plain numbers")
+        is_prose = separator == " " and (len(arrays) == 3 or not is_as_wide)
+        is_remark = is_prose or (line.is_comment and len(arrays) == 3)
+        names_axes = is_as_wide and len(_AXIS_WORDS.intersection(words)) > 1
+        if names_axes or (len(words) >= len(arrays) and not is_remark):
             raise ValueError(f"{line} looks like a header, but has no x, y and z. {advice}")
     first = arrays[0]
     is_counter = first.dtype.kind == "i" and len(first) > 2 and np.all(np.diff(first) == 1)
     if is_counter and len(arrays) > 3 and all(array.dtype.kind == "f" for array in arrays[1:4]):
         raise ValueError(f"its first column looks like point numbers. {advice}")
+    # This is the header that pandas gives an array.
+    is_numbering = first_row.text == ",".join(map(str, range(len(arrays))))
+    if is_numbering and all(array.dtype.kind == "f" for array in arrays[:3]):
+        raise ValueError(f"{first_row} looks like column numbers. Write x, y and z in their place")
     return _PTS_COLUMNS.get(len(arrays)) if path.suffix.lower() == ".pts" else None
 
 
-def read_table(path: Path, names: Names) -> Columns:
-    texts = path.read_text("utf-8-sig").split("\n")
-    lines = [_Line(n, text) for n, text in enumerate(texts, 1) if text.strip().strip(_BLANK)]
-    start = next((index for index, line in enumerate(lines) if _is_row(line)), len(lines))
-    header = _find_header(lines, lines[start].text if lines[start:] else "0,0,0")
+def _read_layout(path: Path) -> tuple[list[_Line], Names, _Body]:
+    """The lines above the rows, the header's names, and the rows, whose number is checked."""
+    text = path.read_text("utf-8-sig")
+    head = list(itertools.islice(_lines(text), _HEAD_LINES))
+    start = next((index for index, line in enumerate(head) if _is_row(line)), len(head))
+    header = _find_header(head, head[start].text if head[start:] else "0,0,0")
     if header:
         start = header[0] + 1
-        names = names or header[1]
-        if lines[start:] and _UNITS_ROW.fullmatch(lines[start].text):
-            start += 1
-    titles, rows = lines[:start], [line for line in lines[start:] if not line.is_comment]
-    # A count may stand above the rows, and in PTS above each scan's.
-    reach = len(rows) if path.suffix.lower() == ".pts" else 1
-    counts = [line.point_count for line in titles + rows[:reach] if line.point_count is not None]
-    rows[:reach] = [line for line in rows[:reach] if line.point_count is None]
-    if counts:
-        check_count(sum(counts), len(rows))
-    if not rows:
-        if not header and not counts:
-            raise ValueError("no line holds three numbers")
-        return name_columns([np.zeros(0, np.float32)] * len(names or AXES), names)
+        # Units, and then a count, may follow it.
+        start += any(_UNITS_ROW.fullmatch(line.text) for line in head[start : start + 1])
+        start += any(line.point_count is not None for line in head[start : start + 1])
+    titles, names = head[:start], header[1] if header else None
+    offset = titles[-1].offset + len(titles[-1].text) + 1 if titles else 0
+    rows, counts = "\n" + text[offset:], [line.point_count for line in titles]
+    if names and names[0] not in AXES and (found := re.search(r"\n#\d.*", rows)):
+        number = text.count("\n", 0, offset + found.start()) + 1
+        raise ValueError(f"{_Line(number, found[0], 0)} may be a point or a comment. Remove its #")
+    rows = _SKIPPED_LINE.sub("", rows)
+    # PTS has a count above each scan.
+    if has_counts := path.suffix.lower() == ".pts":
+        parts = _COUNT_LINE.split(rows)
+        rows, counts = "".join(parts[::2]), [*counts, *map(int, parts[1::2])]
+    if promised := [count for count in counts if count is not None]:
+        check_count(sum(promised), rows.count("\n"))
+    elif not header and start == len(head):
+        raise ValueError(f"no line holds three numbers, among the first {_HEAD_LINES}")
+    return titles, names, _Body(rows, text, offset, has_counts)
 
-    if not any(map(str.isdigit, rows[0].text)) and not _is_row(rows[0]):
-        raise ValueError(f"{rows[0]} should be the first point, but lacks its numbers")
-    separator = _separator_of(rows[0].text)
-    table = _parse(rows, separator)
-    check_count(len(rows), len(table), "rows, unless a quote is left open")
+
+def read_table(path: Path, names: Names) -> Columns:
+    titles, header, body = _read_layout(path)
+    names = names or header
+    if not body.rows:
+        return name_columns([np.zeros(0, np.float32)] * len(names or AXES), names)
+    first = body.line(0)
+    if not any(map(str.isdigit, first.text)) and not _is_row(first):
+        raise ValueError(f"{first} should be the first point, but lacks its numbers")
+    separator = _separator_of(first.text)
+    table = _parse(body, separator)
+    if len(table) != body.rows.count("\n"):
+        quoted = next((line for line in body.lines() if line.text.count('"') % 2), "a line")
+        raise ValueError(f"a row must be one line, but {quoted} leaves a quote open")
     missing = table.isna().to_numpy()
     # A separator may end each line, and the header.
     width = table.shape[1]
@@ -211,15 +274,16 @@ def read_table(path: Path, names: Names) -> Columns:
         width -= 1
     while names and len(names) > width and not names[-1]:
         names = names[:-1]
-    gaps = np.flatnonzero(missing[:, :width].any(axis=1))
-    _check_widths([rows[index] for index in gaps], separator, table.shape[1])
+    # pandas pads a short row, which therefore ends in a gap.
+    if missing[:, width - 1].any():
+        _check_widths(body, separator, table.shape[1])
 
     arrays = [_as_numbers(table[index]) for index in range(width)]
-    names = names or _names_without_header(path, arrays, titles, separator)
+    names = names or _names_without_header(path, arrays, titles, first, separator)
     columns = name_columns(arrays, names)
     for index, name in enumerate(list(columns)):
         if name in AXES:
-            _check_axis(name, columns[name], missing[:, index], rows)
+            _check_axis(name, columns[name], missing[:, index], body)
         elif name == f"column_{index}" and missing[:, index].all():
             del columns[name]
     return narrow_decimal_positions(columns)
