@@ -10,6 +10,7 @@ from voxelflow.ops.normalization import (
     Moments,
     batch_moments,
     group_moments,
+    moved_moments,
     normalize,
 )
 from voxelflow.ops.segments import weight_dtype
@@ -157,6 +158,15 @@ def test_no_rows_give_zero_gradients(samples, batch):
 
     grads = gradients(function, tf.zeros([0, 3]), tf.ones(3), tf.ones(3), tf.zeros([0, 3]))
     assert [grad.numpy().tolist() for grad in grads] == [[], [0, 0, 0], [0, 0, 0], []]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("rows", [0, 5])
+def test_moving_moments(rng, dtype, rows):
+    old, values = rng.random((2, 3)).astype(dtype), rng.normal(size=(rows, 3)).astype(dtype)
+    expected = 0.75 * old + 0.25 * np.array([values.mean(0), values.var(0)]) if rows else old
+    moved = moved_moments(Moments(*old), batch_moments(tf.constant(values)), 0.75)
+    np.testing.assert_allclose(moved[:2], expected, atol=8 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])

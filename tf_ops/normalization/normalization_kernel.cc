@@ -119,6 +119,18 @@ void WriteMoments(Executor& executor, OpCall& call, const RowChunks chunks, int6
 }
 
 template <typename U>
+void WriteMoved(Executor& executor, OpCall& call, const char* moving, const char* batch,
+                const char* output) {
+  const U *const from = call.input<U>(moving), *const to = call.input<U>(batch);
+  const U* const rate = call.input<U>("rate");
+  const int64_t* const rows = call.input<int64_t>("counts");
+  U* const moved = call.output<U>(output);
+  executor.ForEach(call.size("C"), [=] VF_HOST_DEVICE(int64_t c) {
+    moved[c] = *rows > 0 ? from[c] + *rate * (to[c] - from[c]) : from[c];
+  });
+}
+
+template <typename U>
 struct InverseDeviation {
   const U* variance;
   const U* epsilon;
@@ -244,6 +256,13 @@ void GroupMoments(Executor& executor, OpCall& call) {
     GroupBySample(executor, call.input<int32_t>("samples"), batch, rows);
     WriteMoments<T>(executor, call, rows.chunks, GroupWidth(call));
   });
+}
+
+void MoveMoments(Executor& executor, OpCall& call) {
+  const bool is_wide = call.tensor("rate").dtype == DTypeOf<double>();
+  const auto write = is_wide ? WriteMoved<double> : WriteMoved<float>;
+  write(executor, call, "moving_mean", "mean", "moved_mean");
+  write(executor, call, "moving_variance", "variance", "moved_variance");
 }
 
 void Normalize(Executor& executor, OpCall& call) {

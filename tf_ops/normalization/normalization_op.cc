@@ -101,6 +101,37 @@ void GroupMomentsShapes(ShapeCheck& shapes) {
 
 VF_REGISTER_KERNELS("VoxelflowGroupMoments", GroupMomentsShapes, GroupMoments, kDataDependent);
 
+REGISTER_OP("VoxelflowMoveMoments")
+    .Input("moving_mean: U")
+    .Input("moving_variance: U")
+    .Input("mean: U")
+    .Input("variance: U")
+    .Input("counts: int64")
+    .Input("rate: U")
+    .Output("moved_mean: U")
+    .Output("moved_variance: U")
+    .Attr("U: {float32, float64}")
+    .SetShapeFn(ShapeFn("VoxelflowMoveMoments"))
+    .Doc(R"(
+`moving + rate * (batch - moving)` for a mean and a variance, or `moving` if the batch had no rows.
+
+moving_mean: `[C]`. So are `moving_variance`, `mean`, `variance` and the outputs.
+counts: A scalar, the batch's rows.
+rate: A scalar, one minus the momentum.
+)");
+
+void MoveMomentsShapes(ShapeCheck& shapes) {
+  for (const char* name : {"moving_mean", "moving_variance", "mean", "variance"}) {
+    shapes.Input(name, {"C"});
+  }
+  shapes.Input("counts", {});
+  shapes.Input("rate", {});
+  shapes.Output("moved_mean", {"C"});
+  shapes.Output("moved_variance", {"C"});
+}
+
+VF_REGISTER_KERNELS("VoxelflowMoveMoments", MoveMomentsShapes, MoveMoments, kStatic);
+
 REGISTER_OP("VoxelflowNormalize")
     .VF_NORMALIZATION.Input("residual: T")
     .Input("counts: int64")

@@ -13,6 +13,7 @@ from voxelflow.ops.normalization import (
     Moments,
     batch_moments,
     group_moments,
+    moved_moments,
     normalize,
 )
 from voxelflow.ops.segments import weight_dtype
@@ -108,13 +109,13 @@ class SparseBatchNormalization(_SparseNormalization, keras.layers.BatchNormaliza
         self, x: SparseTensor, residual: SparseTensor | None = None, training: bool | None = None
     ) -> SparseTensor:
         x = self._cast(x)
-        moving = self._read(self.moving_mean), self._read(self.moving_variance)
+        moving = Moments(self._read(self.moving_mean), self._read(self.moving_variance))
         if not (training and self.trainable):
-            return self._normalize(x, Moments(*moving), residual)
+            return self._normalize(x, moving, residual)
         moments = batch_moments(x.values, self.synchronized)
-        rate = tf.cast(tf.sign(moments.counts), moments.mean.dtype) * (1 - self.momentum)
-        self.moving_mean.assign(moving[0] + rate * (moments.mean - moving[0]))
-        self.moving_variance.assign(moving[1] + rate * (moments.variance - moving[1]))
+        moved = moved_moments(moving, moments, self.momentum)
+        self.moving_mean.assign(moved.mean)
+        self.moving_variance.assign(moved.variance)
         return self._normalize(x, moments, residual)
 
     def folded(self) -> tuple[tf.Tensor, tf.Tensor]:

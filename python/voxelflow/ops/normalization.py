@@ -1,5 +1,6 @@
 """Batch and group normalisation of `[M,C]` rows, fused with a residual and a ReLU."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -50,6 +51,12 @@ def group_moments(values: tf.Tensor, samples: tf.Tensor, batch_size: Any, groups
     return Moments(mean, variance, counts, samples, groups)
 
 
+def moved_moments(moving: Moments, batch: Moments, momentum: float) -> Moments:
+    """The moving averages after a batch. One without rows leaves them as they are."""
+    rate = _constant(1 - momentum, batch.mean.dtype)
+    return Moments(*raw_ops.voxelflow_move_moments(*moving[:2], *batch[:3], rate))
+
+
 def normalize(
     values: tf.Tensor,
     moments: Moments,
@@ -62,18 +69,28 @@ def normalize(
     """`(values - mean) * gamma / sqrt(variance + epsilon) + beta + residual`, then maybe ReLU."""
     return raw_ops.voxelflow_normalize(
         values,
-        tf.constant([], tf.int32) if moments.samples is None else moments.samples,
+        _constant((), tf.int32) if moments.samples is None else moments.samples,
         moments.mean,
         moments.variance,
         gamma,
         beta,
-        epsilon,
-        tf.constant([], values.dtype) if residual is None else residual,
-        tf.constant([], tf.int64) if moments.counts is None else moments.counts,
+        _constant(epsilon, gamma.dtype),
+        _constant((), values.dtype) if residual is None else residual,
+        _constant((), tf.int64) if moments.counts is None else moments.counts,
         relu=relu,
         groups=moments.groups,
         synchronized=moments.synchronized,
     )
+
+
+_eager_constant = functools.lru_cache(maxsize=64)(tf.constant)
+
+
+def _constant(value: Any, dtype: tf.DType) -> tf.Tensor:
+    """A number, or `()` for an absent input. Eagerly, making one takes as long as a small op."""
+    if isinstance(value, tf.Tensor):
+        return value
+    return (_eager_constant if tf.executing_eagerly() else tf.constant)(value, dtype)
 
 
 def _is_absent(tensor: tf.Tensor) -> bool:
@@ -84,7 +101,7 @@ def _is_absent(tensor: tf.Tensor) -> bool:
 def _normalize_grad(op: tf.Operation, grad: tf.Tensor) -> list[Any]:
     *inputs, residual, counts = op.inputs
     relu, has_residual = op.get_attr("relu"), not _is_absent(residual)
-    outputs = op.outputs[0] if relu and has_residual else tf.constant([], grad.dtype)
+    outputs = op.outputs[0] if relu and has_residual else _constant((), grad.dtype)
     *grad_moments, grad_gamma, grad_beta, passed = raw_ops.voxelflow_normalize_grad_weights(
         *inputs, grad, outputs, relu=relu
     )
@@ -100,6 +117,9 @@ def _normalize_grad(op: tf.Operation, grad: tf.Tensor) -> list[Any]:
         grad_moments = [None, None]  # grad_values holds their share already.
     grad_residual = grad if has_residual else None
     return [grad_values, None, *grad_moments, grad_gamma, grad_beta, None, grad_residual, None]
+
+
+tf.no_gradient("VoxelflowMoveMoments")
 
 
 # Higher derivatives are rare, so they differentiate the formulas below instead of having kernels.

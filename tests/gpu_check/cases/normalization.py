@@ -21,6 +21,8 @@ def run(compare):
         values, residual, grad = cast(rng.normal(1, 2, (3, rows, channels)), dtype)
         wide = FLOAT64 if dtype == np.float64 else FLOAT32
         moments = compare("VoxelflowBatchMoments", values, U=wide, ulps=16)
+        moving = moments[1] + 1, moments[0] + 2
+        compare("VoxelflowMoveMoments", *moving, *moments, moments[0].dtype.type(0.1), ulps=2)
         check_passes(compare, values, NO_SAMPLES, moments, residual, grad)
         if channels % 4 == 0:
             samples = rng.choice(np.int32([0, 2, 2]), rows)
