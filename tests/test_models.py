@@ -160,6 +160,21 @@ def test_keras_neither_rounds_nor_splits_the_clouds_in_arrays(rng, form):
     assert history.history["val_accuracy"] == [pytest.approx(accuracy)]
 
 
+def test_a_graph_recomputes_activations_and_gives_the_eager_gradients(rng):
+    model, inputs = small_unet(), cloud(rng, 80)[:2]
+
+    def step():
+        with tf.GradientTape() as tape:
+            loss = model(inputs, training=True) ** 2
+        return tape.gradient(loss, model.trainable_weights)
+
+    expected, traced = step(), tf.function(step, autograph=False).get_concrete_function()
+    for got, eager in zip(traced(), expected, strict=True):
+        np.testing.assert_allclose(got, eager, rtol=1e-5, atol=1e-5)
+    kinds = [op.type for op in traced.graph.get_operations()]
+    assert kinds.count("VoxelflowNormalize") > kinds.count("VoxelflowBatchMoments")
+
+
 def test_frozen_normalization_passes_gradients_and_keeps_its_statistics(rng):
     model, inputs = small_unet(), cloud(rng, 80)[:2]
     model(inputs)

@@ -70,6 +70,7 @@ def network(inputs: dict[str, Any], dtype: str = "float32", eager: bool = False)
 def rows() -> Iterator[Row]:
     for train, name in ((False, "inference"), (True, "training step")):
         inputs = peer_inputs(train)
-        yield Row(f"MinkUNet on a scan, {name}", network(inputs), 2.5, PEERS, inputs)
+        row = partial(Row, target=2.5, peers=PEERS, inputs=inputs)
+        yield row(f"MinkUNet on a scan, {name}", network(inputs), rounds=3)
         short, agree = network(inputs, "mixed_bfloat16"), partial(close, tolerance=0.03)
-        yield Row(f"MinkUNet on a scan, {name}, bfloat16", short, 2.5, PEERS, inputs, agree=agree)
+        yield row(f"MinkUNet on a scan, {name}, bfloat16", short, agree=agree, rounds=2)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from voxelflow._recompute import allow_recomputing
 from voxelflow._window import as_ints
 from voxelflow.layers.convolution import SubmanifoldConv3D
 from voxelflow.layers.normalization import SparseBatchNormalization
@@ -93,6 +94,7 @@ class ResidualBlock(SparseLayer):
 
     def call(self, x: SparseTensor, training: Any = None) -> SparseTensor:
         y = self.first.call(x, training=training)
+        allow_recomputing(y.values)
         if self.shortcut is not None:
             x = self.shortcut.call(x, training=training)
         return self.second.call(y, residual=x, training=training)
@@ -116,8 +118,10 @@ class Stage(SparseLayer):
     def call(self, x: SparseTensor, skip: Any = None, training: Any = None) -> SparseTensor:
         x = self.steps[0].call(x, target=skip, training=training)
         if skip is not None:
+            allow_recomputing(x.values)
             x = concat([x, skip])
         for step in self.steps[1:]:
+            allow_recomputing(x.values)
             x = step.call(x, training=training)
         return x
 

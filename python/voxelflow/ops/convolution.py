@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from voxelflow._clouds import TensorLike
 from voxelflow._library import raw_ops
+from voxelflow._recompute import recomputed
 from voxelflow._window import DownsampleMode, TripleLike, as_ints, convolution_window
 from voxelflow.ops.grid import Grid, GridLike
 from voxelflow.ops.kernel_map import KernelMap, check_same_rows, convolution_map
@@ -292,7 +293,7 @@ def _convolution_grad(op: tf.Operation, grad: tf.Tensor, transposed: bool) -> li
     values, kernel, bias, residual = list(op.inputs)[:4]
     if op.get_attr("relu"):
         grad = tf.raw_ops.ReluGrad(gradients=grad, features=op.outputs[0])
-    products = _Products(op)
+    products, values = _Products(op), recomputed(values, after=grad)
     factors = (grad, kernel, values) if transposed else (values, kernel, grad)
     # A tape says which gradients it will drop, such as that of a network's input.
     unwanted = getattr(op, "skip_input_indices", None) or ()
