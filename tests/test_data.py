@@ -52,11 +52,18 @@ def test_clouds_without_labels():
     assert (points.values.shape, features.values.shape) == ([3, 3], [3, 2])
 
 
+def test_a_list_takes_the_widest_type_of_its_clouds():
+    (points, *rest), wide = clouds(2, 3)
+    batches = vf.data.batch_clouds([(np.float32(points), *rest), wide], 2)
+    np.testing.assert_array_equal(next(iter(batches))[0][0][1], wide[0])
+
+
 def test_bad_input_is_refused():
     ((points, features, labels),) = clouds(4)
     for dataset, message in (
         ([], "at least one cloud"),
         ([points], "must hold"),
+        ([(points, features), (points, points)], "rows of one shape"),
         ([(features, features, labels)], r"points must have shape \[N,3\]"),
     ):
         with pytest.raises(ValueError, match=message):

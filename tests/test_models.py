@@ -160,6 +160,22 @@ def test_keras_neither_rounds_nor_splits_the_clouds_in_arrays(rng, form):
     assert history.history["val_accuracy"] == [pytest.approx(accuracy)]
 
 
+def test_class_weights_multiply_the_points_own(rng):
+    clouds = [(*cloud(rng, count), rng.random(count, np.float32)) for count in (30, 50)]
+    inputs, labels, weights = batch = next(iter(vf.data.batch_clouds(clouds, 2)))
+    model = small_unet()
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.SGD(0.0), loss, run_eagerly=True)
+    expected = loss(labels, model(inputs, training=True), weights * np.where(labels, 1, 3))
+    options = {"class_weight": {0: 3}, "shuffle": False, "verbose": 0}
+    for history in (
+        model.fit(tf.data.Dataset.from_tensors(batch), **options),
+        model.fit(inputs, labels, sample_weight=weights, **options),
+    ):
+        assert history.history["loss"] == [pytest.approx(float(expected))]
+    assert model.predict(tf.data.Dataset.from_tensors(inputs), verbose=0).shape == (80, 2)
+
+
 def test_a_graph_recomputes_activations_and_gives_the_eager_gradients(rng):
     model, inputs = small_unet(), cloud(rng, 80)[:2]
 
@@ -255,7 +271,12 @@ def test_a_backbone_on_voxels_survives_saving_and_export(rng, tmp_path):
 
 def test_bad_use_is_refused(rng):
     points, features, _ = cloud(rng, 5)
+    built = small_unet()
+    built((points, features))
     for call, message in (
+        (lambda: built((points, points)), "features must have 2 channels"),
+        (lambda: built.fit((points, features), [0] * 5, class_weight={2: 1}), "keys must lie"),
+        (lambda: built.fit((points[None], features[None]), [0] * 4), "each of 5 points, got 4"),
         (lambda: vf.models.MinkUNet(2, 0.1, widths=(8, 8)), "widths must hold"),
         (lambda: vf.models.MinkUNet(2, 0.1, depths=(1, 2)), "depths must be an int or 8"),
         (lambda: vf.models.MinkUNet(2, 0), "voxel_size"),

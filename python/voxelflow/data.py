@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from voxelflow._clouds import as_positions
@@ -37,6 +38,7 @@ def batch_clouds(
     if not isinstance(dataset, tf.data.Dataset):
         dataset = _from_list(dataset)
 
+    @tf.autograph.experimental.do_not_convert
     def for_keras(points: Any, features: Any, labels: Any = None, weights: Any = None) -> Any:
         if labels is None:
             return ((points, features),)
@@ -72,13 +74,26 @@ def _from_list(clouds: Sequence[Any]) -> tf.data.Dataset:
     if not columns:
         raise ValueError("dataset must hold at least one cloud, got none")
     columns[0] = tuple(as_positions("points", points) for points in columns[0])
-    rows = [tf.concat(column, 0) for column in columns]
+    rows = list(map(_joined, columns))
     splits = [tf.cumsum(tf.constant([0, *map(len, column)], tf.int64)) for column in columns]
-    return tf.data.Dataset.range(len(columns[0])).map(
-        lambda i: tuple(x[at[i] : at[i + 1]] for x, at in zip(rows, splits, strict=True))
-    )
+
+    @tf.autograph.experimental.do_not_convert
+    def cloud(i: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        return tuple(x[at[i] : at[i + 1]] for x, at in zip(rows, splits, strict=True))
+
+    return tf.data.Dataset.range(len(columns[0])).map(cloud)
 
 
+def _joined(parts: Sequence[Any]) -> tf.Tensor:
+    """The rows of all clouds, in the widest of their types."""
+    parts = [tf.convert_to_tensor(part) for part in parts]
+    if len(shapes := {tuple(part.shape[1:]) for part in parts}) > 1:
+        raise ValueError(f"all clouds in dataset must have rows of one shape, got {sorted(shapes)}")
+    dtype = np.result_type(*{part.dtype.as_numpy_dtype for part in parts})
+    return tf.concat([part if part.dtype == dtype else tf.cast(part, dtype) for part in parts], 0)
+
+
+@tf.autograph.experimental.do_not_convert
 def _checked_cloud(*cloud: Any) -> tuple[tf.Tensor, ...]:
     points, features, *rest = (
         part.to_tensor() if isinstance(part, tf.RaggedTensor) else part for part in _parts(cloud)

@@ -94,6 +94,12 @@ def test_a_functional_model_survives_saving(rng, tmp_path):
     np.testing.assert_array_equal(loaded(batch)[0], model(batch).values)
 
 
+def test_arguments_by_position_are_those_of_keras():
+    assert not SparseBatchNormalization(-1, 0.5, 0.1, False).get_config()["center"]
+    config = SparseGroupNormalization(2, -1, 0.1, True, False).get_config()
+    assert (config["groups"], config["epsilon"], config["scale"]) == (2, 0.1, False)
+
+
 def test_bad_use_is_refused():
     x = sparse(np.ones((2, 4), np.float32))
     layer = SparseBatchNormalization()
@@ -106,6 +112,7 @@ def test_bad_use_is_refused():
         (lambda: layer(x.with_values(tf.ones([2, 3]))), r"values \[M,4\]"),
         (lambda: layer(x, residual=vf.SparseTensor(x.values, x.indices[::-1])), "indices of x"),
         (lambda: vf.layers.SparseMap(tf.nn.relu), "must be a Keras layer"),
+        (lambda: vf.layers.SparseConcatenate(axis=0), "axis must be -1"),
         (lambda: vf.layers.SparseAdd()(x), "takes a list"),
     ):
         with pytest.raises(ValueError, match=message):

@@ -1,5 +1,6 @@
 """Normalisation over the active voxels. The arguments and weights are those of Keras's layers."""
 
+import inspect
 from typing import Any
 
 import keras
@@ -24,6 +25,12 @@ __all__ = ["SparseBatchNormalization", "SparseGroupNormalization"]
 
 class _SparseNormalization(SparseLayer):
     """It comes before the Keras layer among the bases, so that these methods win."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # The arguments that come by position are the Keras layer's; our own bases take none.
+        stock = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("keras"))
+        names = list(inspect.signature(stock.__init__).parameters)[1:]
+        super().__init__(**dict(zip(names, args, strict=False)), **kwargs)
 
     def _set_up(self, activation: Any) -> None:
         if self.axis not in (-1, 1):
@@ -96,13 +103,13 @@ class SparseBatchNormalization(_SparseNormalization, keras.layers.BatchNormaliza
         axis: int = -1,
         momentum: float = 0.99,
         epsilon: float = 1e-3,
-        *,
+        *args: Any,
         activation: Any = None,
         **kwargs: Any,
     ) -> None:
         if kwargs.get("renorm"):
             raise ValueError("for renorm, use SparseMap(keras.layers.BatchNormalization(...))")
-        super().__init__(axis=axis, momentum=momentum, epsilon=epsilon, **kwargs)
+        super().__init__(axis, momentum, epsilon, *args, **kwargs)
         self._set_up(activation)
 
     def call(
@@ -142,11 +149,11 @@ class SparseGroupNormalization(_SparseNormalization, keras.layers.GroupNormaliza
         groups: int = 32,
         axis: int = -1,
         epsilon: float = 1e-3,
-        *,
+        *args: Any,
         activation: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(groups=groups, axis=axis, epsilon=epsilon, **kwargs)
+        super().__init__(groups, axis, epsilon, *args, **kwargs)
         self._set_up(activation)
 
     def call(self, x: SparseTensor, residual: SparseTensor | None = None) -> SparseTensor:

@@ -97,6 +97,11 @@ class SparseConcatenate(_SparseMerge):
     [[1.0, 2.0, -1.0, -2.0]]
     """
 
+    def __init__(self, axis: int = -1, **kwargs: Any) -> None:
+        if axis != -1:
+            raise ValueError(f"axis must be -1, the channels, got {axis}")
+        super().__init__(**kwargs)
+
     def call(self, inputs: Sequence[SparseTensor]) -> SparseTensor:
         return concat(self._cast(inputs))
 

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from voxelflow.models.inputs import Float64Bits, as_inputs, bitcast, is_cloud
+from voxelflow.models.inputs import Float64Bits, as_inputs, bitcast, check_channels, is_cloud
 from voxelflow.models.replicas import distributable
 from voxelflow.models.tracing import stepping, traced_once
 from voxelflow.ops.sparse_tensor import SparseTensor
@@ -27,7 +27,10 @@ class CloudModel(keras.Model):
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().__call__(as_inputs(inputs), *args, **kwargs)
+        inputs = as_inputs(inputs)
+        if self.built and is_cloud(inputs):
+            check_channels(inputs, self.channels)
+        return super().__call__(inputs, *args, **kwargs)
 
     def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         validation = kwargs.get("validation_data")
@@ -53,6 +56,9 @@ class CloudModel(keras.Model):
         return super().evaluate(x, y, batch_size, verbose, sample_weight, *args, **kwargs)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        spec: Any = x.element_spec if isinstance(x, tf.data.Dataset) else None
+        if is_cloud(spec) and isinstance(spec[0], tf.TypeSpec):
+            x = x.map(lambda *cloud: (cloud,))  # Or Keras would take the features for labels.
         return super().predict(self._batchable(x)[0], *args, **kwargs)
 
     def _batchable(self, x: Any, y: Any = None, weights: Any = None) -> tuple[Any, Any, Any]:

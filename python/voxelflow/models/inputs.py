@@ -1,5 +1,6 @@
 """The forms in which `(points, features)` reach a model."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -60,6 +61,13 @@ def feature_channels(input_shape: Any) -> int:
     return int(shape[-1])
 
 
+def check_channels(cloud: Any, channels: int) -> None:
+    points, features = (tf.TensorShape(x.shape) for x in cloud[:2])
+    has_no_channel_axis = channels == 1 and features.is_compatible_with(points[:-1])
+    if not (has_no_channel_axis or features[-1:].is_compatible_with([channels])):
+        raise ValueError(f"features must have {channels} channels, got shape {features}")
+
+
 def flat_rows(rows: Any, one_hot_classes: int | None = None) -> Any:
     """Labels or weights, flat or in the form of the points, as one row for each point."""
     if rows is None or isinstance(rows, tf.RaggedTensor):
@@ -70,6 +78,23 @@ def flat_rows(rows: Any, one_hot_classes: int | None = None) -> Any:
     if one_hot_classes and rows.dtype.is_floating and rows.shape[1:] == [one_hot_classes]:
         return rows
     return tf.reshape(rows, [-1])
+
+
+def class_weighted(
+    labels: Any, weights: Any, class_weight: Mapping[int, float], classes: int
+) -> Any:
+    """Each point's weight times that of its class, which is 1 unless given. The result is flat."""
+    if not set(class_weight) <= set(range(classes)):
+        raise ValueError(
+            f"class_weight's keys must lie in [0, {classes}), got {list(class_weight)}"
+        )
+    labels, weights = flat_rows(labels, classes), flat_rows(weights)
+    labels = tf.argmax(labels, 1) if labels.shape[1:] == [classes] else tf.reshape(labels, [-1])
+    # The last entry is for labels outside the classes, which a loss may ignore.
+    table = tf.constant([float(class_weight.get(label, 1)) for label in range(classes + 1)])
+    labels = tf.cast(labels, tf.int64)
+    factors = tf.gather(table, tf.where(labels < 0, np.int64(classes), tf.minimum(labels, classes)))
+    return factors if weights is None else tf.cast(weights, factors.dtype) * factors
 
 
 def by_sample(points: Any, rows: Any, one_hot_classes: int | None = None) -> Any:

@@ -11,7 +11,13 @@ from voxelflow.layers.convolution import SparseConv3D, SparseConv3DTranspose, Su
 from voxelflow.layers.voxelize import Devoxelize, Voxelize
 from voxelflow.models.base import CloudModel
 from voxelflow.models.blocks import ResidualBlock, Stage, Units, build_stages, stage_depths
-from voxelflow.models.inputs import by_sample, feature_channels, flat_rows, with_empty_samples
+from voxelflow.models.inputs import (
+    by_sample,
+    class_weighted,
+    feature_channels,
+    flat_rows,
+    with_empty_samples,
+)
 
 
 @serializable
@@ -105,6 +111,20 @@ class MinkUNet(CloudModel):
 
     def compute_output_spec(self, inputs: Any, training: bool | None = None) -> keras.KerasTensor:
         return keras.KerasTensor((None, self.num_classes), self.variable_dtype)
+
+    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Keras's `fit`. `class_weight` is for each point, and multiplies any other weights."""
+        class_weight: Any = kwargs.get("class_weight")
+
+        def weighted(inputs: Any, labels: Any, weights: Any = None) -> tuple[Any, Any, Any]:
+            return inputs, labels, class_weighted(labels, weights, class_weight, self.num_classes)
+
+        if class_weight and isinstance(x, tf.data.Dataset):
+            x, kwargs["class_weight"] = x.map(weighted), None
+        elif class_weight and y is not None:
+            kwargs["sample_weight"] = weighted(x, y, kwargs.get("sample_weight"))[2]
+            kwargs["class_weight"] = None
+        return super().fit(x, y, *args, **kwargs)
 
     def compute_loss(
         self,
