@@ -19,11 +19,11 @@ class FarthestTree {
  public:
   FarthestTree(CpuExecutor& executor, const PointTree<T>& tree)
       : tree_(tree),
-        key_memory_(executor.Allocate<T>(tree.slot_count)),
+        key_memory_(executor.Allocate<T>(tree.size)),
         first_memory_(executor.Allocate<Firsts>(tree.node_count)),
         keys_(key_memory_.get()),
         firsts_(first_memory_.get()) {
-    std::fill_n(keys_, tree.slot_count, -kInfinity<T>);
+    std::fill_n(keys_, tree.size, -kInfinity<T>);
     for (int64_t node = 0; node < tree.node_count; ++node) {
       for (int child = 0; child < kWidth; ++child) {
         const bool exists = child < tree.nodes[node].child_count;

@@ -53,8 +53,7 @@ struct PointTree {
   const Point<T>* points;
   TreeShape shape;
   int64_t size = 0;
-  // Runs lie among this many slots of the four arrays. Reading kLeafSize slots past them is safe.
-  int64_t slot_count = 0;
+  // Runs tile the first `size` slots of the four arrays. Reading kLeafSize slots further is safe.
   T* axes[3];
   LaneIndex<T>* indices;
   // The root is first.

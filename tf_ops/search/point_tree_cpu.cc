@@ -18,8 +18,8 @@ HWY_BEFORE_NAMESPACE();
 namespace voxelflow::HWY_NAMESPACE {
 namespace {
 
-// The coordinate arrays have two halves. A split moves its points to the other half, and a leaf
-// stays wherever its last split left it.
+// The coordinate arrays have two halves. A split moves its points to the other half. Leaves end up
+// in the first, so that a search reads half as many cache lines.
 template <typename T>
 class TreeBuilder {
  public:
@@ -39,8 +39,10 @@ class TreeBuilder {
       return;
     }
 
-    // Each round opens the large subtrees that the last one put off.
-    defer_from_ = executor.num_threads() > 1 ? Larger<int64_t>(1024, count / 1024) : kRowLimit;
+    // Each round opens the large subtrees that the last one put off. The rest are finished while
+    // they are in the cache.
+    const int threads = executor.num_threads();
+    defer_from_ = threads > 1 ? Larger<int64_t>(1024, count / (32 * threads)) : kRowLimit;
     for (std::vector<Subtree> round = {{all, 0}}; !round.empty(); round = std::move(deferred_)) {
       deferred_.clear();
       executor.ParallelFor(round.size(), [&](int64_t i, int) { Open(round[i]); });
@@ -156,6 +158,17 @@ class TreeBuilder {
     right = to_right.Finish();
   }
 
+  HWY_INLINE void MoveBack(PointRun& leaf) const {
+    const size_t from = leaf.offset, to = leaf.offset -= half_, count = leaf.count;
+    const auto move = [&](auto d, auto* array) HWY_ATTR VF_ALWAYS_INLINE {
+      for (size_t i = 0; i < count; i += kLanes) {
+        hn::StoreN(hn::LoadN(d, array + from + i, count - i), d, array + to + i, count - i);
+      }
+    };
+    for (T* axis : tree_.axes) move(D(), axis);
+    move(DI(), tree_.indices);
+  }
+
   void WriteNode(TreeNode<T>& node, const Piece* pieces, int count) const {
     node.child_count = count;
     // Searches load whole vectors, so the spare slots are defined too.
@@ -189,7 +202,11 @@ class TreeBuilder {
       Split(split[largest % kWidth], split[largest % kWidth], split[count]);
       follower[count] = std::exchange(follower[largest % kWidth], count);
     }
-    for (int i = 0, next = 0; i < count; ++i, next = follower[next]) pieces[i] = split[next];
+    for (int i = 0, next = 0; i < count; ++i, next = follower[next]) {
+      pieces[i] = split[next];
+      if (pieces[i].run.count <= kLeafSize && pieces[i].run.offset >= half_)
+        MoveBack(pieces[i].run);
+    }
     TreeNode<T>& node = tree_.nodes[subtree.node];
     WriteNode(node, pieces, count);
 
@@ -248,9 +265,8 @@ PointTree<T> PointTree<T>::Build(CpuExecutor& executor, const Point<T>* points, 
   PointTree tree;
   tree.points = points;
   tree.shape = shape;
-  tree.slot_count = flat ? count : 2 * count;
   // The odd multiple of a cache line keeps the four arrays out of each other's cache sets.
-  const int64_t stride = (CeilDiv(tree.slot_count + kLeafSize, 16) | 1) * 16;
+  const int64_t stride = (CeilDiv((flat ? count : 2 * count) + kLeafSize, 16) | 1) * 16;
   tree.memory = executor.Allocate<char>(4 * stride * sizeof(T) + max_nodes * sizeof(TreeNode<T>) +
                                         max_groups * sizeof(PointRun));
   T* const arrays = reinterpret_cast<T*>(tree.memory.get());

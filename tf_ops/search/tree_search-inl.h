@@ -50,7 +50,8 @@ struct Packet {
 
 template <typename T>
 HWY_INLINE void PrefetchLeaf(const PointTree<T>& tree, PointRun leaf) {
-  for (const size_t slot : {size_t{leaf.offset}, size_t{leaf.offset} + leaf.count - 1}) {
+  for (const size_t first : {0, PointTree<T>::kLeafSize / 2, PointTree<T>::kLeafSize - 1}) {
+    const size_t slot = leaf.offset + first;
     for (const T* axis : tree.axes) hwy::Prefetch(axis + slot);
     hwy::Prefetch(tree.indices + slot);
   }
