@@ -70,6 +70,17 @@ class Clouds(NamedTuple):
         return per_point if self.ragged is None else self.ragged.with_values(per_point)
 
 
+def per_sample(results: tf.Tensor, *batches: Clouds) -> tf.Tensor:
+    """An op's `[B,...]` results, without the batch axis if no cloud came with one."""
+    ranks = [3 if batch.ragged is not None else batch.rows.shape.rank for batch in batches]
+    if 3 in ranks:
+        return results
+    if None not in ranks:
+        return tf.squeeze(results, 0)
+    rank = tf.reduce_max([tf.rank(batch.rows) for batch in batches])
+    return tf.reshape(results, tf.shape(results)[3 - rank :])
+
+
 def _int64(tensor: tf.Tensor) -> tf.Tensor:
     return tensor if tensor.dtype == tf.int64 else tf.cast(tensor, tf.int64)
 
@@ -85,6 +96,8 @@ def as_positions(name: str, points: Any, list_dtype: tf.DType = tf.float64) -> A
                 f"{name} must be numbers in a regular shape; for clouds of different sizes, "
                 f"pass a tf.RaggedTensor ({error})"
             ) from None
+    if points is None:
+        raise ValueError(f"{name} must be float32 or float64, got None")
     if not isinstance(points, (tf.Tensor, tf.RaggedTensor)):
         points = tf.convert_to_tensor(points)
     if points.dtype in _POSITION_TYPES and not _was_rounded(points):
@@ -169,6 +182,9 @@ def as_clouds(*arguments: tuple[str, CloudLike, str, TensorLike | None]) -> list
     batches = []
     for (name, _, lengths_name, lengths), given in zip(arguments, positions, strict=True):
         points = as_positions(name, given, dtype) if isinstance(given, (list, tuple)) else given
+        if isinstance(given, (list, tuple)) and points.shape[-1] == 0:
+            # Lists without a point do not show the coordinates' axis.
+            points = tf.reshape(points, [*points.shape, 3])
         if points.dtype != dtype:
             points = tf.cast(points, dtype)
         batches.append(_as_clouds(name, points, lengths_name, lengths))

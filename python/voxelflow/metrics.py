@@ -9,7 +9,7 @@ from voxelflow._clouds import CloudLike, Clouds
 from voxelflow.layers.base import serializable
 from voxelflow.losses.base import sample_weights, target_and_prediction
 from voxelflow.ops.cloud_sum import cloud_sum
-from voxelflow.ops.nn_distance import nearest_distances
+from voxelflow.ops.nn_distance import nearest_squares
 
 __all__ = ["FScore"]
 
@@ -40,14 +40,15 @@ class FScore(keras.metrics.Mean):
 
     def update_state(self, y_true: CloudLike, y_pred: CloudLike, sample_weight: Any = None) -> None:
         target, prediction = target_and_prediction(y_true, y_pred)
-        to_prediction, to_target = nearest_distances(target, prediction, squared=False)
+        to_prediction, to_target = nearest_squares(target, prediction)
         recall = self._share_within(to_prediction, target)
         precision = self._share_within(to_target, prediction)
         scores = tf.math.divide_no_nan(2 * precision * recall, precision + recall)
         super().update_state(scores, sample_weights(target, sample_weight, self.dtype))
 
-    def _share_within(self, distances: tf.Tensor, clouds: Clouds) -> tf.Tensor:
-        return cloud_sum(tf.cast(distances < self.threshold, distances.dtype), clouds, mean=True)
+    def _share_within(self, squares: tf.Tensor, clouds: Clouds) -> tf.Tensor:
+        within = tf.less(tf.sqrt(squares), self.threshold)
+        return cloud_sum(tf.cast(within, squares.dtype), clouds, mean=True)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "threshold": self.threshold}

@@ -93,6 +93,14 @@ def test_samples_never_see_each_other(sizes, forms, seed):
     assert np.all((best * (1 - 1e-14) <= got) & (got <= best * 1.05))
 
 
+def test_one_vector_of_lengths_serves_both_clouds(rng):
+    a, b = ([rng.random((n, 3)) for n in (4, 2)] for _ in "ab")
+    expected = vf.earth_movers_distance(ragged(a), ragged(b))
+    for first in (padded(a)[0], ragged(a)):
+        got = vf.earth_movers_distance(first, padded(b)[0], lengths=[4, 2])
+        np.testing.assert_array_equal(got, expected)
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 def test_a_point_that_is_not_finite_spoils_only_its_sample(rng, value):
     a, b = rng.random((2, 3, 20, 3))
@@ -119,7 +127,7 @@ def test_empty_batches(shape):
 def test_derivatives_of_padded_against_ragged(rng):
     def distances(a, flat):
         b = tf.RaggedTensor.from_row_splits(flat, [0, 2, 3])
-        return vf.earth_movers_distance(a, b, lengths1=[2, 1])
+        return vf.earth_movers_distance(a, b, lengths=[2, 1])
 
     a = np.arange(12.0).reshape(2, 2, 3)
     check_gradients(distances, a, a.reshape(4, 3)[[1, 0, 2]] + rng.random((3, 3)))
@@ -141,8 +149,8 @@ def test_bad_input_is_named():
     with pytest.raises(ValueError, match="same number of points, got 5 and 4"):
         vf.earth_movers_distance(a, a[:, :4])
     with pytest.raises(tf.errors.InvalidArgumentError, match="got 5 and 4 in sample 1"):
-        vf.earth_movers_distance(a, a, lengths2=[5, 4])
-    for tolerance in (0, -1, np.nan, np.inf):
+        vf.earth_movers_distance(a, a, query_lengths=[5, 4])
+    for tolerance in (0, -1, np.nan, np.inf, None):
         with pytest.raises(ValueError, match="tolerance must be"):
             vf.earth_movers_distance(a, a, tolerance)
     with pytest.raises(tf.errors.InvalidArgumentError, match="at least 2e-06 for 200000 points"):

@@ -98,7 +98,7 @@ def test_in_a_function_with_unknown_dimensions(rng, jit_compile):
         ({"start": -1}, ValueError, "start must be the index"),
         ({"start": 0.5}, ValueError, "start must be an integer"),
         ({"start": 3, "lengths": [5, 3]}, tf.errors.InvalidArgumentError, "got 3 for sample 1"),
-        ({"start": [0, 0, 0]}, tf.errors.InvalidArgumentError, r"start must have shape \[B=2\]"),
+        ({"start": [0, 0, 0]}, ValueError, r"start must be an integer or \[B=2\]"),
     ],
 )
 def test_bad_input_is_named(arguments, error, message):

@@ -11,7 +11,9 @@ SIZES = 5, 0, 9
 
 
 @pytest.mark.parametrize(
-    "dtype", [tf.float32, tf.float64, tf.bfloat16, tf.float16, tf.int32, tf.int64, tf.bool], ids=str
+    "dtype",
+    [tf.float32, tf.float64, tf.bfloat16, tf.float16, tf.int8, tf.int32, tf.int64, tf.bool],
+    ids=str,
 )
 @pytest.mark.parametrize("shape", [(), (0,), (7,), (4, 3), (2, 3, 2)], ids=str)
 def test_gathers_from_one_cloud(rng, dtype, shape):
@@ -41,6 +43,41 @@ def test_ragged_constants_and_one_index_a_sample():
     assert vf.gather_points(values, idx).to_list() == [[[[3, 4]], [[1, 2], [0, 0]]], [[[5, 6]]]]
     assert vf.gather_points(values, [1, 0]).numpy().tolist() == [[3, 4], [5, 6]]
     assert vf.gather_points([[1.0]], []).shape == (0, 1)
+
+
+def test_a_point_may_have_values_of_any_shape(rng):
+    assert vf.gather_points([7, 8], [1, -1]).numpy().tolist() == [8, 0]
+    assert vf.gather_points(tf.ragged.constant([[7.0, 8], [9]]), [1, 0]).numpy().tolist() == [8, 9]
+    frames = rng.random((2, 4, 3, 3))
+    np.testing.assert_array_equal(vf.gather_points(frames, [3, 0]), frames[[0, 1], [3, 0]])
+    points = rng.random((2, 4, 3))
+    for values in (frames, frames[..., 0, 0]):
+        np.testing.assert_allclose(vf.knn_interpolate(values, points, points), values, atol=1e-12)
+    assert vf.knn_interpolate([0, 10], [[0, 0, 0], [3, 0, 0]], [[1, 0, 0]]).numpy().tolist() == [2]
+
+
+@pytest.mark.parametrize("sizes", [SIZES, (4,)], ids=str)
+def test_values_and_points_may_differ_in_form(rng, sizes):
+    values, points = ([rng.random((n, c)) for n in sizes] for c in (2, 3))
+    queries = rng.random((len(sizes), 3, 3))
+    mixes = [(ragged(values), *padded(points)), (padded(values)[0], ragged(points), None)]
+    if len(sizes) == 1:
+        for form in (ragged, np.stack):
+            mixes += [(form(values), points[0], None), (values[0], form(points), None)]
+    expected = vf.knn_interpolate(ragged(values), ragged(points), queries)
+    for *mix, lengths in mixes:
+        np.testing.assert_array_equal(vf.knn_interpolate(*mix, queries, lengths=lengths), expected)
+
+
+def test_one_cloud_of_unknown_rank_keeps_its_form(rng):
+    def everything(x):
+        idx = vf.farthest_point_sample(x, 2)
+        return idx, vf.gather_points(x, idx), vf.chamfer_distance(x, x + 1)
+
+    points = rng.random((5, 3), np.float32)
+    traced = tf.function(everything, [tf.TensorSpec(None)])
+    for got, expected in zip(traced(points), everything(points), strict=True):
+        np.testing.assert_array_equal(got, expected, strict=True)
 
 
 def test_a_missing_index_never_reads_a_row():
@@ -118,11 +155,15 @@ def test_bad_input_is_named():
         vf.gather_points(points, [[0.5], [1]])
     with pytest.raises(ValueError, match=r"idx must have shape \[B=2,...\], got \(3,\)"):
         vf.gather_points(points, [0, 1, 2])
-    with pytest.raises(ValueError, match="values must have shape"):
-        vf.gather_points([1.0, 2.0], [0])
+    with pytest.raises(ValueError, match=r"idx must have shape \[B=2,...\]"):
+        vf.gather_points(points, tf.ragged.constant([[0], [1], [2]]))
+    with pytest.raises(ValueError, match="values must have a row for each"):
+        vf.gather_points(1.0, [0])
     with pytest.raises(ValueError, match="values must have a row for each"):
         vf.knn_interpolate(np.ones((2, 6, 1)), points, points)
     with pytest.raises(InvalidArgument, match="values must have a row for each"):
         vf.knn_interpolate(ragged([np.ones((4, 1)), np.ones((6, 1))]), ragged(list(points)), points)
-    with pytest.raises(ValueError, match="values must be floats"):
-        vf.knn_interpolate(np.ones((2, 5, 1), int), points, points)
+    uneven = ragged([np.ones((4, 3)), np.ones((6, 3))])
+    for mixed in ((uneven, points), (points, uneven)):
+        with pytest.raises(InvalidArgument, match="values must have a row for each"):
+            vf.knn_interpolate(*mixed, points)

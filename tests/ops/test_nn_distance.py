@@ -37,6 +37,24 @@ def test_awkward_clouds(rng, kind, count):
     assert_exact(vf.nn_distance(a, b), a, b)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("kind", ["shifted", "blob in a sphere", "rings", "tiny"])
+def test_clouds_that_lie_apart(rng, dtype, kind):
+    """Rounding ties many distances here, and no bound may drop the lowest index among them."""
+    a, b = rng.normal(size=(2, 700, 3))
+    sphere = b / np.linalg.norm(b, axis=1, keepdims=True)
+    ring = b * [1, 1, 0] / np.linalg.norm(b[:, :2], axis=1, keepdims=True)
+    eps, tiny = np.finfo(dtype).eps, np.finfo(dtype).tiny
+    a, b = {
+        "shifted": (a, b + 0.01 / eps),
+        "blob in a sphere": (a * eps, sphere),
+        "rings": (a * [0, 0, 1], ring),
+        "tiny": (a * 1e3 * tiny**0.5, (b + 9) * 1e3 * tiny**0.5),
+    }[kind]
+    a, b = a.astype(dtype), b.astype(dtype)
+    assert_exact(vf.nn_distance(a, b), a, b)
+
+
 @given(
     sizes=st.lists(
         st.tuples(*[st.sampled_from([0, 1, 7, 33, 100, 600])] * 2), min_size=1, max_size=4
@@ -84,6 +102,13 @@ def assert_agrees_with_scipy(a, b):
         np.testing.assert_array_equal(((own - other[idx]) ** 2).sum(1), dist)
 
 
+@pytest.mark.large
+def test_a_blob_whose_rivals_fill_many_nodes(rng):
+    sphere = rng.normal(size=(12000, 3))
+    sphere /= np.linalg.norm(sphere, axis=1, keepdims=True)
+    assert_agrees_with_scipy(np.float32(rng.normal(0, 0.003, (500, 3))), np.float32(sphere))
+
+
 def test_generated_scans_agree_with_scipy():
     assert_agrees_with_scipy(*(vf.synthetic.street_scan(s, 32, 1100).points for s in (0, 1)))
 
@@ -104,6 +129,11 @@ def test_empty_batches(shapes):
     assert np.isposinf(dist2).all() and (idx2.numpy() == -1).all()
     grads = gradients(lambda a, b: vf.nn_distance(a, b)[::2], a, b)
     assert [g.shape for g in grads] == [a.shape, b.shape] and not np.any(grads[1])
+
+
+def test_empty_lists_are_empty_clouds():
+    assert vf.nn_distance([], [[0, 0, 0]]).dist2 == np.inf
+    assert vf.nn_distance([[], []], np.ones((2, 1, 3))).dist1.shape == (2, 0)
 
 
 def test_a_target_with_no_finite_point_counts_as_empty():

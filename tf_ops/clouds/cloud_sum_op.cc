@@ -16,6 +16,7 @@ REGISTER_OP("VoxelflowCloudSum")
     .Output("sums: T")
     .Attr("T: {float32, float64}")
     .Attr("mean: bool = false")
+    .Attr("roots: bool = false")
     .SetShapeFn(ShapeFn("VoxelflowCloudSum"))
     .Doc(R"(
 Adds up one value a point over each sample, in an order that no thread count changes.
@@ -25,6 +26,7 @@ lengths: `[B]` for a padded batch, else empty.
 row_splits: `[B+1]` for a ragged batch, else empty.
 sums: `[B]`; 0 for an empty sample.
 mean: Whether to divide by the sample's size.
+roots: Whether to add up the values' square roots.
 )");
 
 void CloudSumShapes(ShapeCheck& shapes) {
@@ -42,8 +44,9 @@ REGISTER_OP("VoxelflowCloudSumGrad")
     .Output("grad_values: T")
     .Attr("T: {float32, float64}")
     .Attr("mean: bool = false")
+    .Attr("roots: bool = false")
     .SetShapeFn(ShapeFn("VoxelflowCloudSumGrad"))
-    .Doc("The gradient of `VoxelflowCloudSum`. Only the shape of `values` is used.");
+    .Doc("The gradient of `VoxelflowCloudSum`. That of a square root is 0 at 0.");
 
 void CloudSumGradShapes(ShapeCheck& shapes) {
   CheckValues(shapes);

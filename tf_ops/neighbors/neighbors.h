@@ -12,8 +12,6 @@ namespace voxelflow {
 inline constexpr CloudInputs kSearchedPoints = {"points", "lengths", "row_splits", "...points"};
 inline constexpr CloudInputs kQueries = {"queries", "query_lengths", "query_row_splits",
                                          "...queries"};
-inline constexpr CloudInputs kGatheredValues = {"values", "lengths", "row_splits", "...points"};
-inline constexpr CloudInputs kGatherIndices = {"idx", nullptr, "idx_row_splits", "...queries"};
 
 template <typename T>
 struct NeighborSearch {
@@ -50,6 +48,5 @@ VF_DECLARE_KERNEL(Knn);
 VF_DECLARE_KERNEL(KnnGrad);
 VF_DECLARE_KERNEL(KnnGradGrad);
 VF_DECLARE_KERNEL(BallQuery);
-VF_DECLARE_KERNEL(PointRows);
 
 }  // namespace voxelflow

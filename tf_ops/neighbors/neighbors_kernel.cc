@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "tf_ops/clouds/for_each_row.h"
+#include "tf_ops/core/executor.h"
 #include "tf_ops/neighbors/neighbors.h"
 #include "tf_ops/nn_distance/pulls.h"
 
@@ -72,21 +72,6 @@ void BallQuery(Executor& executor, OpCall& call) {
     NeighborSearch<T> search = ReadSearch(executor, call, LargestSquareWithin(radius), by_index);
     search.counts = call.output<int32_t>("counts");
     if (search.queries.rows > 0) FindNeighbors(executor, search);
-  });
-}
-
-void PointRows(Executor& executor, OpCall& call) {
-  const CloudLayout points = ReadCloudLayout(executor, call, kGatheredValues);
-  const CloudLayout queries = ReadCloudLayout(executor, call, kGatherIndices);
-  const NeighborIndices given =
-      ReadNeighborIndices(executor, call, "idx", call.size("K"), queries, points);
-  uint32_t* rows = call.output<uint32_t>("rows");
-  if (given.k == 0) return;
-  ForEachRow(executor, queries, [=] VF_HOST_DEVICE(int64_t sample, int64_t row, bool) {
-    const uint32_t begin = points.begin(sample);
-    for (int64_t pair = row * given.k; pair < (row + 1) * given.k; ++pair) {
-      rows[pair] = given.idx[pair] < 0 ? UINT32_MAX : begin + given.idx[pair];
-    }
   });
 }
 

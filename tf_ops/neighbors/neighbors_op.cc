@@ -125,34 +125,5 @@ void BallQueryShapes(ShapeCheck& shapes) {
 
 VF_REGISTER_KERNELS("VoxelflowBallQuery", BallQueryShapes, BallQuery, kStatic);
 
-REGISTER_OP("VoxelflowPointRows")
-    .Input("values: T")
-    .Input("lengths: int64")
-    .Input("row_splits: int64")
-    .Input("idx: int32")
-    .Input("idx_row_splits: int64")
-    .Output("rows: uint32")
-    .Attr("T: {half, bfloat16, float32, float64, int32, int64, uint8, bool}")
-    .SetShapeFn(ShapeFn("VoxelflowPointRows"))
-    .Doc(R"(
-Checks indices that count within their sample, and turns them into rows of the flattened batch.
-
-values: `[N,C]`, `[B,N,C]`, or `[P,C]` with `row_splits`. Only its shape is used.
-lengths: `[B]` for a padded batch, else empty.
-row_splits: `[B+1]` for a ragged batch, else empty.
-idx: `[M,K]`, `[B,M,K]`, or `[Q,K]` with `idx_row_splits`.
-rows: In the shape of `idx`. An index of -1 keeps its bits.
-)");
-
-void PointRowsShapes(ShapeCheck& shapes) {
-  CheckCloudLayout(shapes, kGatheredValues);
-  CheckCloudLayout(shapes, kGatherIndices);
-  shapes.Input("values", {"...points", "C"});
-  shapes.Input("idx", {"...queries", "K"});
-  shapes.Output("rows", {"...queries", "K"});
-}
-
-VF_REGISTER_KERNELS("VoxelflowPointRows", PointRowsShapes, PointRows, kStatic);
-
 }  // namespace
 }  // namespace voxelflow

@@ -101,7 +101,7 @@ class NearestSearch {
     const Point<T> below = PointNear(targets_, centre), last = targets_.points[last_found_];
     const Rivals<T> rivals(box,
                            SquaredNorm(below - centre) < SquaredNorm(last - centre) ? below : last);
-    if (!rivals.usable() || !nearby_.Gather(targets_, rivals, nearby_.kMostLeaves)) return;
+    if (!rivals.usable() || !nearby_.Gather(targets_, rivals)) return;
     ForEachOpenVector([&](int first, const PointLanes<D>& points)
                           HWY_ATTR VF_ALWAYS_INLINE { Store(NearestGathered(points), first); });
     open_ = 0;

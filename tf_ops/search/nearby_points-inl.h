@@ -12,6 +12,9 @@
 
 #include <hwy/highway.h>
 
+#include <cstdint>
+#include <utility>
+
 #include "tf_ops/search/tree_search-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -69,18 +72,21 @@ template <typename T>
 class NearbyPoints {
  public:
   using D = hn::ScalableTag<T>;
-  static constexpr int kMostNodes = 256, kMostLeaves = 2048, kMostPoints = 1024;
+  static constexpr int kMostPoints = 1024;
 
   // False if the region meets more than `most_leaves` leaves, or is otherwise too large.
   template <typename Region>
-  HWY_INLINE bool Gather(const PointTree<T>& tree, const Region region, size_t most_leaves) {
-    Child inner[kMostNodes + 2 * kWidth], leaves[kMostLeaves + 2 * kWidth];
+  HWY_INLINE bool Gather(const PointTree<T>& tree, const Region region,
+                         size_t most_leaves = SIZE_MAX) {
+    constexpr size_t kQueued = 128, kMostNodes = 1024, kBatch = 64;
+    Child inner[kMostNodes + 2 * kWidth], leaves[kBatch + 2 * kWidth];
     size_t inner_count = 0, leaf_count = 0;
-    for (size_t number = 0, next = 0;; number = RunOf(tree, inner[next++]).offset) {
+    count = 0;
+    for (size_t number = 0, next = 0;;) {
       const TreeNode<T>& node = tree.nodes[number];
       for (int first = 0; first < kWidth; first += kLanes) {
-        const auto met = hn::RebindMask(DU(), hn::And(LanesUnder(D(), first, node.child_count),
-                                                      region.Meets(ChildBoxes(node, first))));
+        const auto met = hn::And(LanesUnder(DU(), first, node.child_count),
+                                 hn::RebindMask(DU(), region.Meets(ChildBoxes(node, first))));
         const auto is_leaf = LanesIn(DU(), first, node.leaves);
         const auto children = hn::Add(hn::Set(DU(), number * kWidth), hn::Iota(DU(), first));
         const auto nodes = hn::AndNot(is_leaf, met), ends = hn::And(is_leaf, met);
@@ -90,29 +96,16 @@ class NearbyPoints {
         leaf_count += hn::CountTrue(DU(), ends);
       }
       if (inner_count > kMostNodes || leaf_count > most_leaves) return false;
-      if (next == inner_count) break;
+      if (next == inner_count || leaf_count > kBatch) {
+        if (!Sift(tree, region, leaves, leaf_count)) return false;
+        if (next == inner_count) break;
+        most_leaves -= std::exchange(leaf_count, 0);
+      }
+      // Breadth first, nodes do not wait for each other. Depth first, the list stays short.
+      number = RunOf(tree, inner[inner_count > kQueued ? --inner_count : next++]).offset;
     }
-
-    const T* const from[3] = {tree.axes[0], tree.axes[1], tree.axes[2]};
-    const LaneIndex<T>* const from_indices = tree.indices;
-    size_t kept = 0;
-    for (size_t i = 0; i < leaf_count; ++i) {
-      if (kept > kMostPoints) return false;
-      const PointRun run = RunOf(tree, leaves[i]);
-      ForEachLeafVector<D>(run, [&](int first) HWY_ATTR VF_ALWAYS_INLINE {
-        const size_t slot = run.offset + first;
-        const PointLanes<D> points = LoadAxes(D(), from, slot, kLanes);
-        const Selection<D> inside(hn::And(LanesUnder(D(), first, run.count), region.Holds(points)));
-        inside.Store(points.x, axes[0] + kept);
-        inside.Store(points.y, axes[1] + kept);
-        inside.Store(points.z, axes[2] + kept);
-        inside.Store(hn::LoadU(DI(), from_indices + slot), indices + kept);
-        kept += inside.count;
-      });
-    }
-    count = kept;
-    for (T* axis : axes) hn::StoreU(hn::Inf(D()), D(), axis + kept);
-    hn::StoreU(hn::Set(DI(), kNoIndex), DI(), indices + kept);
+    for (T* axis : axes) hn::StoreU(hn::Inf(D()), D(), axis + count);
+    hn::StoreU(hn::Set(DI(), kNoIndex), DI(), indices + count);
     return true;
   }
 
@@ -129,6 +122,31 @@ class NearbyPoints {
 
   static HWY_INLINE PointRun RunOf(const PointTree<T>& tree, Child child) {
     return tree.nodes[child / kWidth].children[child % kWidth];
+  }
+
+  // Appends the leaves' points that the region holds, if there is room.
+  template <typename Region>
+  HWY_INLINE bool Sift(const PointTree<T>& tree, const Region& region, const Child* leaves,
+                       size_t leaf_count) {
+    const T* const from[3] = {tree.axes[0], tree.axes[1], tree.axes[2]};
+    const LaneIndex<T>* const from_indices = tree.indices;
+    size_t kept = count;
+    for (size_t i = 0; i < leaf_count; ++i) {
+      if (kept > kMostPoints) return false;
+      const PointRun run = RunOf(tree, leaves[i]);
+      ForEachLeafVector<D>(run, [&](int first) HWY_ATTR VF_ALWAYS_INLINE {
+        const size_t slot = run.offset + first;
+        const PointLanes<D> points = LoadAxes(D(), from, slot, kLanes);
+        const Selection<D> inside(hn::And(LanesUnder(D(), first, run.count), region.Holds(points)));
+        inside.Store(points.x, axes[0] + kept);
+        inside.Store(points.y, axes[1] + kept);
+        inside.Store(points.z, axes[2] + kept);
+        inside.Store(hn::LoadU(DI(), from_indices + slot), indices + kept);
+        kept += inside.count;
+      });
+    }
+    count = kept;
+    return true;
   }
 
  public:

@@ -11,6 +11,7 @@ from voxelflow.layers.base import Layer, serializable
 from voxelflow.ops.farthest_points import farthest_point_sample
 from voxelflow.ops.gather_points import gather_points, knn_interpolate, values_of
 from voxelflow.ops.neighbors import BallOrder, as_count, as_radius, ball_query, check_order
+from voxelflow.ops.segments import partition_plan, segment_max
 
 __all__ = ["FeaturePropagation", "SetAbstraction"]
 
@@ -114,8 +115,10 @@ class SetAbstraction(_PointMlp):
         rows = self._first_layer(offsets, clouds, features, idx)
         real = (found >= 0) & tf.expand_dims(taken >= 0, -1)
         rows = self._apply_mlp(rows, tf.reshape(real, [-1]), training, first_done=True)
-        balls = tf.reshape(rows, tf.concat([tf.shape(idx), [self.mlp[-1]]], 0))
-        pooled = tf.reduce_max(tf.ensure_shape(balls, [*idx.shape, self.mlp[-1]]), -2)
+        pooled = tf.reshape(
+            _max_of_runs(rows, self.k), tf.concat([tf.shape(taken), [self.mlp[-1]]], 0)
+        )
+        pooled = tf.ensure_shape(pooled, [*taken.shape, self.mlp[-1]])
         outputs = [centres, tf.where(idx[..., :1] >= 0, pooled, tf.zeros((), pooled.dtype))]
         if clouds.ragged is None:
             return outputs
@@ -249,6 +252,14 @@ def _two_levels(inputs: Any) -> tuple[Any, ...]:
 
 def _repeat_first(idx: tf.Tensor) -> tf.Tensor:
     return tf.where(idx < 0, idx[..., :1], idx)
+
+
+def _max_of_runs(rows: tf.Tensor, k: int) -> tf.Tensor:
+    """The maximum of each `k` consecutive rows. `reduce_max` takes four passes for its gradient."""
+    count = tf.shape(rows)[0]
+    numbers = tf.range(count)
+    plan = (tf.bitcast(x, tf.uint32) for x in (tf.range(0, count + 1, k), numbers, numbers // k))
+    return segment_max(rows, partition_plan(*plan))
 
 
 def _zero_unless(real: tf.Tensor | None, rows: tf.Tensor) -> tf.Tensor:

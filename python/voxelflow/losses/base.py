@@ -20,6 +20,11 @@ def sample_weights(target: Clouds, sample_weight: Any, dtype: str) -> tf.Tensor:
     return weights * tf.reshape(tf.cast(sample_weight, dtype), [-1])
 
 
+def _is_full(target: Clouds) -> bool:
+    """Whether the shape alone shows that there are samples, and that each has points."""
+    return target.ragged is None and bool(target.rows.shape.num_elements())
+
+
 def _samples_per_kept(kept: tf.Tensor) -> tf.Tensor:
     """Turns Keras's mean over a replica's samples into one over all replicas' kept samples."""
     count = tf.reduce_sum(kept)
@@ -50,11 +55,22 @@ class CloudLoss(keras.losses.Loss):
         # Keras's own __call__ would cast both clouds to the loss's dtype.
         target, prediction = target_and_prediction(y_true, y_pred)
         values = tf.cast(self._per_sample(target, prediction), self.dtype)
+        averages = self.reduction in ("mean", "sum_over_batch_size")
+        if (
+            averages
+            and sample_weight is None
+            and _is_full(target)
+            and not tf.distribute.has_strategy()
+        ):
+            # Eagerly, the general path takes longer than the search.
+            return tf.reduce_mean(values, 0)
         weights = sample_weights(target, sample_weight, self.dtype)
-        if self.reduction in ("mean", "sum_over_batch_size"):
+        if averages:
             weights *= _samples_per_kept(sample_weights(target, None, self.dtype))
         return _Reduction(self.name, self.reduction, self.dtype)(values, values, weights)
 
     def _per_sample(self, target: Clouds, prediction: Clouds) -> tf.Tensor:
         distances = self.distances(target, prediction)
+        if _is_full(target):
+            return distances
         return tf.where(target.sizes() > 0, distances, tf.zeros_like(distances))

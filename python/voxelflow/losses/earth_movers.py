@@ -5,7 +5,7 @@ import tensorflow as tf
 from voxelflow._clouds import Clouds
 from voxelflow.layers.base import serializable
 from voxelflow.losses.base import CloudLoss
-from voxelflow.ops.earth_movers import check_tolerance, earth_movers_of_clouds
+from voxelflow.ops.earth_movers import as_tolerance, earth_movers_of_clouds
 
 __all__ = ["EarthMoversDistance"]
 
@@ -18,7 +18,7 @@ class EarthMoversDistance(CloudLoss):
     or has as many points as its prediction.
 
     Args:
-        tolerance: Relative, and at least 1e-6.
+        tolerance: Relative, from 1e-6 to 1e6.
         **kwargs: `name`, `reduction` and `dtype`, as for any Keras loss.
 
     >>> float(vf.losses.EarthMoversDistance()([[[0.0, 0, 0]]], [[[0.0, 3, 4]]]))
@@ -27,11 +27,11 @@ class EarthMoversDistance(CloudLoss):
 
     def __init__(self, tolerance: float = 0.01, **kwargs: Any) -> None:
         super().__init__(**{"name": "earth_movers_distance", **kwargs})
-        check_tolerance(tolerance)
-        self.tolerance = tolerance
+        self.tolerance = as_tolerance(tolerance)
 
     def distances(self, target: Clouds, prediction: Clouds) -> tf.Tensor:
-        if target.ragged is not None and not prediction.is_single:
+        may_be_empty = target.ragged is not None or target.rows.shape.num_elements() == 0
+        if may_be_empty and not prediction.is_single:
             # An empty target is left out, so its prediction's size must not be an error.
             lengths = tf.where(target.sizes() > 0, prediction.sizes(), tf.zeros((), tf.int64))
             prediction = Clouds(

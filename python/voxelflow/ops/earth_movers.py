@@ -1,11 +1,10 @@
 """The earth mover's distance between clouds of equal size."""
 
-import math
 from typing import Any
 
 import tensorflow as tf
 
-from voxelflow._clouds import CloudLike, Clouds, TensorLike, as_clouds
+from voxelflow._clouds import CloudLike, Clouds, TensorLike, as_clouds, per_sample
 from voxelflow._library import raw_ops
 from voxelflow.ops.cloud_sum import cloud_sum
 from voxelflow.ops.neighbors import Neighbors, pulls
@@ -17,8 +16,8 @@ def earth_movers_distance(
     xyz1: CloudLike,
     xyz2: CloudLike,
     tolerance: float = 0.01,
-    lengths1: TensorLike | None = None,
-    lengths2: TensorLike | None = None,
+    lengths: TensorLike | None = None,
+    query_lengths: TensorLike | None = None,
 ) -> tf.Tensor:
     """The mean distance of a one-to-one matching that is within `tolerance` of the best.
 
@@ -30,9 +29,9 @@ def earth_movers_distance(
     Args:
         xyz1: `[N,3]`, `[B,N,3]` or ragged `[B,None,3]`; float32 or float64.
         xyz2: The same, with as many points in each sample. The two forms may differ.
-        tolerance: Relative, and at least 1e-6.
-        lengths1: `[B]`, the number of real points in each sample of a padded `xyz1`.
-        lengths2: The same for `xyz2`.
+        tolerance: Relative, from 1e-6 to 1e6.
+        lengths: `[B]`, the number of real points in each sample, for whichever cloud is padded.
+        query_lengths: The same for `xyz2` alone.
 
     Returns:
         `[B]`, or a scalar for two `[N,3]` clouds.
@@ -40,17 +39,16 @@ def earth_movers_distance(
     >>> vf.earth_movers_distance([[[0, 0, 0], [5, 0, 0]]], [[[4, 0, 0], [0, 2, 0]]]).numpy()
     array([1.5])
     """
-    a, b = as_clouds(("xyz1", xyz1, "lengths1", lengths1), ("xyz2", xyz2, "lengths2", lengths2))
-    distances = earth_movers_of_clouds(a, b, tolerance)
-    return tf.reshape(distances, []) if a.is_single and b.is_single else distances
+    a, b = _pair(xyz1, xyz2, lengths, query_lengths)
+    return per_sample(earth_movers_of_clouds(a, b, tolerance), a, b)
 
 
 def earth_movers_matching(
     xyz1: CloudLike,
     xyz2: CloudLike,
     tolerance: float = 0.01,
-    lengths1: TensorLike | None = None,
-    lengths2: TensorLike | None = None,
+    lengths: TensorLike | None = None,
+    query_lengths: TensorLike | None = None,
 ) -> Neighbors:
     """The matching behind `earth_movers_distance`, which has the same arguments.
 
@@ -61,13 +59,26 @@ def earth_movers_matching(
     >>> vf.earth_movers_matching([[0, 0, 0], [5, 0, 0]], [[4, 0, 0], [0, 2, 0]]).idx.numpy()
     array([1, 0], dtype=int32)
     """
-    a, b = as_clouds(("xyz1", xyz1, "lengths1", lengths1), ("xyz2", xyz2, "lengths2", lengths2))
+    a, b = _pair(xyz1, xyz2, lengths, query_lengths)
     return Neighbors(*map(a.like, _match(a, b, tolerance)))
 
 
-def check_tolerance(tolerance: float) -> None:
-    if not 1e-6 <= tolerance < math.inf:
-        raise ValueError(f"tolerance must be finite and at least 1e-6, got {tolerance}")
+def as_tolerance(tolerance: Any) -> float:
+    try:
+        if 1e-6 <= float(tolerance) <= 1e6:
+            return float(tolerance)
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"tolerance must be a constant from 1e-6 to 1e6, got {tolerance!r}")
+
+
+def _pair(xyz1: CloudLike, xyz2: CloudLike, lengths: Any, query_lengths: Any) -> list[Clouds]:
+    """The two clouds have equal sizes, so one vector of lengths serves both."""
+    second = "query_lengths", query_lengths
+    if query_lengths is None and not isinstance(xyz2, tf.RaggedTensor):
+        second = "lengths", lengths
+        lengths = None if isinstance(xyz1, tf.RaggedTensor) else lengths
+    return as_clouds(("xyz1", xyz1, "lengths", lengths), ("xyz2", xyz2, *second))
 
 
 def earth_movers_of_clouds(a: Clouds, b: Clouds, tolerance: float) -> tf.Tensor:
@@ -75,7 +86,7 @@ def earth_movers_of_clouds(a: Clouds, b: Clouds, tolerance: float) -> tf.Tensor:
 
 
 def _match(a: Clouds, b: Clouds, tolerance: float) -> Any:
-    check_tolerance(tolerance)
+    tolerance = as_tolerance(tolerance)
     if all(
         side.lengths is None and side.ragged is None and side.rows.shape.rank for side in (a, b)
     ):

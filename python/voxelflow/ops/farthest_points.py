@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from voxelflow._clouds import CloudLike, Clouds, TensorLike, as_clouds
+from voxelflow._clouds import CloudLike, Clouds, TensorLike, as_clouds, per_sample
 from voxelflow._library import raw_ops
 from voxelflow.ops.neighbors import as_count
 
@@ -36,19 +36,18 @@ def farthest_point_sample(
     idx = raw_ops.voxelflow_farthest_point_sample(
         *clouds.operands, _as_start(start, clouds), k=as_count("k", k)
     )
-    return tf.reshape(idx, [-1]) if clouds.is_single else idx
+    return per_sample(idx, clouds)
 
 
 def _as_start(start: TensorLike, clouds: Clouds) -> tf.Tensor:
-    if tf.is_tensor(start):
-        if not start.dtype.is_integer:
-            raise ValueError(f"start must hold integers, got {start.dtype.name}")
+    known = None if tf.is_tensor(start) else np.asarray(start)
+    is_integer = start.dtype.is_integer if known is None else known.dtype.kind in "iu"
+    shape, batch = start.shape if known is None else known.shape, clouds.static_batch_size
+    if not is_integer or not any(map(tf.TensorShape(shape).is_compatible_with, ([], [batch]))):
+        raise ValueError(f"start must be an integer or [B={batch}] integers, got {start!r}")
+    if known is None:
         return tf.cast(start, tf.int64)
-    known = np.asarray(start)
-    if known.dtype.kind not in "iu" or known.ndim > 1:
-        raise ValueError(f"start must be an integer or [B] integers, got {start!r}")
-    shape = clouds.rows.shape
-    most = shape[-2] if shape.rank else None
+    most = clouds.rows.shape[-2] if clouds.rows.shape.rank else None
     if (known < 0).any() or (most and (known >= most).any()):
         raise ValueError(f"start must be the index of a point in its sample, got {start}")
     return tf.constant(known, tf.int64)

@@ -90,9 +90,12 @@ def ball_query(
     check_order(order)
     searched, asking = points_and_queries(points, queries, lengths, query_lengths)
     dtype = searched.rows.dtype
-    radius = (
-        tf.cast(radius, dtype) if tf.is_tensor(radius) else tf.constant(as_radius(radius), dtype)
-    )
+    if not tf.is_tensor(radius):
+        radius = tf.constant(as_radius(radius), dtype)
+    elif radius.shape.is_compatible_with([]):
+        radius = tf.cast(radius, dtype)
+    else:
+        raise ValueError(f"radius must be a scalar, got the shape {radius.shape}")
     idx, counts = raw_ops.voxelflow_ball_query(
         *searched.operands, *asking.operands, radius, k=as_count("k", k), order=order
     )

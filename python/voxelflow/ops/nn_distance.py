@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from voxelflow._clouds import CloudLike, Clouds, TensorLike, absent, as_clouds
+from voxelflow._clouds import CloudLike, Clouds, TensorLike, absent, as_clouds, per_sample
 from voxelflow._library import raw_ops
 from voxelflow.ops.cloud_sum import cloud_sum
 
@@ -81,8 +81,7 @@ def chamfer_distance(
     array([5.])
     """
     a, b = as_clouds(("xyz1", xyz1, "lengths1", lengths1), ("xyz2", xyz2, "lengths2", lengths2))
-    distances = chamfer_of_clouds(a, b, squared, point_reduction)
-    return tf.reshape(distances, []) if a.is_single and b.is_single else distances
+    return per_sample(chamfer_of_clouds(a, b, squared, point_reduction), a, b)
 
 
 def check_point_reduction(point_reduction: str) -> None:
@@ -90,25 +89,19 @@ def check_point_reduction(point_reduction: str) -> None:
         raise ValueError(f"point_reduction must be 'mean' or 'sum', got {point_reduction!r}")
 
 
-def nearest_distances(a: Clouds, b: Clouds, squared: bool) -> tuple[tf.Tensor, tf.Tensor]:
+def nearest_squares(a: Clouds, b: Clouds) -> tuple[tf.Tensor, tf.Tensor]:
     dist1, _, dist2, _ = raw_ops.voxelflow_nn_distance(*a.operands, *b.operands)
-    return (dist1, dist2) if squared else (root(dist1), root(dist2))
+    return dist1, dist2
 
 
 def chamfer_of_clouds(a: Clouds, b: Clouds, squared: bool, point_reduction: str) -> tf.Tensor:
     check_point_reduction(point_reduction)
-    mean = point_reduction == "mean"
-    dist1, dist2 = nearest_distances(a, b, squared)
-    sums = cloud_sum(dist1, a, mean=mean), cloud_sum(dist2, b, mean=mean)
+    first, second = (
+        cloud_sum(squares, clouds, mean=point_reduction == "mean", roots=not squared)
+        for squares, clouds in zip(nearest_squares(a, b), (a, b), strict=True)
+    )
     # The + operator costs as much as the search of a small cloud.
-    return tf.raw_ops.AddV2(x=sums[0], y=sums[1])
-
-
-def root(squares: tf.Tensor) -> tf.Tensor:
-    """The square root, with derivatives of 0 at 0."""
-    zero = tf.equal(squares, 0)
-    one = tf.constant(1, squares.dtype)
-    return tf.where(zero, tf.constant(0, squares.dtype), tf.sqrt(tf.where(zero, one, squares)))
+    return tf.raw_ops.AddV2(x=first, y=second)
 
 
 def zeros_if_none(grads: Sequence[Any], like: Sequence[tf.Tensor]) -> list[tf.Tensor]:

@@ -19,6 +19,10 @@ def run(compare):
             compare("VoxelflowKnnGrad", *points, *queries, idx, dist, ulps=64)
             compare("VoxelflowKnnGradGrad", *points, *queries, idx, -padded, flat)
             compare("VoxelflowPointRows", *points, idx, queries[2])
+            compare("VoxelflowGatherPoints", *points, idx, queries[2])
+        labels = rng.integers(0, 9, (3, 7, 5)).astype(np.uint8), ABSENT, ABSENT
+        compare("VoxelflowGatherPoints", *labels, rng.integers(-1, 7, (3, 9), np.int32), ABSENT)
+        compare.refused("VoxelflowGatherPoints", *points, idx + 1, queries[2])
         compare.refused("VoxelflowPointRows", *points, idx + 1, queries[2])
         compare.refused("VoxelflowBallQuery", *points, *queries, dtype(-1), k=1, order="index")
 

@@ -34,5 +34,6 @@ def check_all_orders(compare, first, second):
     compare("VoxelflowNnDistanceGradGrad", *clouds, -first[0], idx1, second[0], idx2)
     for values, (_, *layout) in ((dist1, first), (dist2, second)):
         values = np.nan_to_num(values, posinf=0)
-        (sums,) = compare("VoxelflowCloudSum", values, *layout, mean=True, ulps=64)
-        compare("VoxelflowCloudSumGrad", values, *layout, sums, mean=True)
+        for roots in (False, True):
+            (sums,) = compare("VoxelflowCloudSum", values, *layout, mean=True, roots=roots, ulps=64)
+            compare("VoxelflowCloudSumGrad", values, *layout, sums, mean=True, roots=roots)
