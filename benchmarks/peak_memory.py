@@ -1,4 +1,4 @@
-"""Measures MinkUNet's peak resident memory beside spconv's, each in a new process (Linux only)."""
+"""Measures peak resident memory, of each kind of work in a new process (Linux only)."""
 
 import argparse
 import os
@@ -31,14 +31,30 @@ def measure(side: str) -> None:
     print(f"{megabytes('VmHWM'):9.0f}{megabytes('VmHWM') - imported:15.0f}")
 
 
+def measure_search() -> None:
+    import numpy as np
+    import tensorflow as tf
+
+    import voxelflow as vf
+
+    a, b = map(tf.constant, np.random.default_rng(0).random((2, 1_000_000, 3), np.float32))
+    vf.nn_distance(a[:1000], b[:1000])
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = megabytes("VmRSS")
+    outputs = sum(x.shape[0] * x.dtype.size for x in vf.nn_distance(a, b)) / 2**20
+    beyond = megabytes("VmHWM") - before - outputs
+    print(f"nn_distance, 1M against 1M: {beyond:.0f} MB beyond inputs and outputs (target: 300)")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peak_memory", description=__doc__)
     parser.add_argument("--peers-python", default=".venv-peers/bin/python")
     parser.add_argument("--side", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.side:
-        return measure(options.side)
+        return measure_search() if options.side == "nn_distance" else measure(options.side)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
+    subprocess.check_call([sys.executable, "-m", "benchmarks.peak_memory", "--side", "nn_distance"])
     from benchmarks.suites.minkunet import peer_inputs
 
     print(f"{'MinkUNet on a scan':<34}{'Peak MB':>9}{'After imports':>15}")

@@ -49,9 +49,16 @@ def fit_steps(jit_compile: bool) -> Work:
 def rows() -> Iterator[Row]:
     for name, a, b in pairs():
         tensors, inputs = (tf.constant(a), tf.constant(b)), {"a": a, "b": b}
-        yield Row(f"Chamfer {name}", partial(vf.chamfer_distance, *tensors), 6, PEERS, inputs)
+        # Against a blob, one call of a peer takes several turns.
+        row = partial(Row, target=6, peers=PEERS, rounds=3 if "blob" in name else 5)
+        yield row(f"Chamfer {name}", partial(vf.chamfer_distance, *tensors), inputs=inputs)
         step, inputs = training(vf.chamfer_distance, *tensors), {**inputs, "train": True}
-        yield Row(f"Chamfer {name}, training", step, 6, PEERS, inputs, agree=gradients_agree)
+        yield row(f"Chamfer {name}, training", step, inputs=inputs, agree=gradients_agree)
+
+    a, b = (tf.constant(scenes.surfaces(32, 2048, seed)) for seed in (0, 1))
+    squared = {"squared": training(vf.chamfer_distance, a, b)}
+    step = training(vf.losses.ChamferDistance(squared=False), a, b)
+    yield Row("Chamfer loss 32 x 2,048, unsquared, training", step, ceilings=squared)
 
     tiny = [tf.constant(scenes.surfaces(1, 64, seed)) for seed in (0, 1)]
     yield Row("nn_distance, 64 points", partial(vf.nn_distance, *tiny))
@@ -71,7 +78,10 @@ def rows() -> Iterator[Row]:
         ("collinear", cube[..., :1] * np.float32([1, 2, 3])),
         ("one far outlier", outlier),
     ):
-        yield Row(f"nn_distance, 1M, {name}", search(points), ceilings={"uniform": search(cube)})
+        uniform = {"uniform": search(cube)}
+        yield Row(f"nn_distance, 1M, {name}", search(points), ceilings=uniform, rounds=2)
 
     without = {"without XLA": fit_steps(jit_compile=False)}
-    yield Row("Chamfer loss, 50 steps of fit under XLA", fit_steps(True), 1, ceilings=without)
+    yield Row(
+        "Chamfer loss, 50 steps of fit under XLA", fit_steps(True), 1, ceilings=without, rounds=3
+    )
