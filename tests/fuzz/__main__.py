@@ -69,7 +69,8 @@ class Job:
 
     def work(self):
         target = TARGETS[self.options.target](self.options.library)
-        if not self.options.sanitizer:
+        # A sanitizer and the emulated device have limits of their own.
+        if not self.options.sanitizer and self.options.target != "cuda":
             limit_growth(4 * MEGABYTES_AN_ALLOCATION << 20)
         for op, number in self.cases[self.position.value :]:
             signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_A_CASE)
