@@ -1,10 +1,9 @@
 """Measures the time and memory of quantizing and pooling up to 10 million points (Linux only)."""
 
-import ctypes
+import multiprocessing
 import os
 import time
-from collections.abc import Callable
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -14,47 +13,48 @@ import voxelflow as vf
 from benchmarks.peak_memory import megabytes
 from benchmarks.peer_process import THREADS
 
-
-def measure(work: Callable[[], Any]) -> tuple[float, float]:
-    """The best time in seconds, and the peak resident bytes beyond the inputs and the results."""
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before = megabytes("VmRSS")
-    results = sum(np.prod(t.shape) * t.dtype.size for t in tf.nest.flatten(work()))
-    extra = (megabytes("VmHWM") - before) * 2**20 - results
-    times = []
-    for _ in range(2):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times), extra
+VOXEL_SIZE = 0.4
+"""At one point a unit cube nearly every point has a voxel of its own, which is the worst case."""
 
 
-def cases(count: int) -> dict[str, Callable[[], Any]]:
-    """Points in random order that nearly all have a voxel of their own, which is the worst case."""
+def quantize(points: tf.Tensor, values: tf.Tensor) -> Any:
+    return vf.sparse_quantize(points, VOXEL_SIZE)
+
+
+def quantize_and_pool(points: tf.Tensor, values: tf.Tensor) -> Any:
+    return vf.max_pool(vf.SparseTensor(values, points, voxel_size=VOXEL_SIZE, quantize=True), 2)
+
+
+def measure(work: Any, count: int) -> str:
+    """Needs a new process, since TensorFlow's allocator keeps the memory that it has had."""
     rng = np.random.default_rng(0)
-    points = tf.constant(rng.random((count, 3), np.float32) * np.float32(count ** (1 / 3)))
-    values = tf.constant(rng.random((count, 4), np.float32))
+    arrays = [rng.random((count, width), np.float32) for width in (3, 4)]
+    arrays[0] *= count ** (1 / 3)
+    points, values = map(tf.constant, arrays)
+    work(points[:1000], values[:1000])
+    before = megabytes("VmRSS")
+    results = sum(np.prod(t.shape) * t.dtype.size for t in tf.nest.flatten(work(points, values)))
+    extra = (megabytes("VmHWM") - before) * 2**20 - results
 
-    def voxelize() -> vf.SparseTensor:
-        return vf.SparseTensor(values, points, voxel_size=0.4, quantize=True)
+    def nanoseconds_a_point(count: int) -> float:
+        # A tenth of the points lie ten times as thinly, in the same box.
+        inputs, times = (points[:count], values[:count]), []
+        for _ in range(3):
+            start = time.perf_counter()
+            work(*inputs)
+            times.append(time.perf_counter() - start)
+        return min(times) * 1e9 / count
 
-    return {
-        "sparse_quantize": lambda: vf.sparse_quantize(points, 0.4),
-        "Quantize and max pool, C=4": lambda: vf.max_pool(voxelize(), 2),
-    }
+    tenth, whole = nanoseconds_a_point(count // 10), nanoseconds_a_point(count)
+    return f"{work.__name__:<20}{tenth:17.1f}{whole:18.1f}{extra / count:33.1f}"
 
 
 def main() -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
-    for work in cases(1000).values():
-        work()
-    print(f"{'Work':<30}{'Points':>12}{'ms':>9}{'ns a point':>12}{'Extra bytes a point':>21}")
-    for count in (1_000_000, 10_000_000):
-        for name, work in cases(count).items():
-            seconds, extra = measure(work)
-            times = f"{seconds * 1e3:9.1f}{seconds * 1e9 / count:12.1f}"
-            print(f"{name:<30}{count:12,}{times}{extra / count:21.1f}")
+    print(f"{'':<20}ns a point of 1M  ns a point of 10M  Bytes a point beyond in and out")
+    for work in (quantize, quantize_and_pool):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            print(process.submit(measure, work, 10_000_000).result(), flush=True)
 
 
 if __name__ == "__main__":

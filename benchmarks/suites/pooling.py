@@ -22,9 +22,9 @@ def features(rows: int, channels: int = CHANNELS) -> tf.Tensor:
     return tf.constant(1 + ranks.T / rows)
 
 
-def copy_of(elements: int, passes: int = 1) -> dict[str, Work]:
-    """Threaded copies of different arrays, each reading and writing this many float32 in all."""
-    arrays = [tf.ones([elements // 2]) for _ in range(passes)]
+def copy_of(*elements: int) -> dict[str, Work]:
+    """Threaded copies of different arrays, each reading and writing so many float32 in all."""
+    arrays = [tf.ones([count // 2]) for count in elements]
     return {"copy": lambda: [tf.raw_ops.Neg(x=array) for array in arrays]}
 
 
@@ -78,7 +78,9 @@ def with_given_maps(fine: vf.Grid) -> Iterator[Row]:
         yield Row(name, partial(run, values), 0.7, peers, inputs, ceilings=copy_of(moved))
         step = training(run, values, upstream=upstream)
         inputs = {**inputs, "upstream": upstream.numpy()}
-        yield Row(f"{name}, training", step, 0.7, peers, inputs, ceilings=copy_of(moved, 2))
+        # The gradient of a maximum reads the values again, to find the winners.
+        backward = moved + (fine.num_voxels * CHANNELS if kind == "max" else 0)
+        yield Row(f"{name}, training", step, 0.7, peers, inputs, ceilings=copy_of(moved, backward))
 
 
 def between_points_and_voxels(points: tf.Tensor) -> Iterator[Row]:
@@ -107,6 +109,23 @@ def between_points_and_voxels(points: tf.Tensor) -> Iterator[Row]:
         yield Row(f"{title}, C=64", partial(function, x), 1, plain=others)
 
 
+def on_different_grids(grid: vf.Grid) -> Iterator[Row]:
+    x = vf.SparseTensor(features(grid.num_voxels), grid)
+    mask = tf.constant(RNG.random(grid.num_voxels) < 0.5)
+
+    def prune(values: tf.Tensor) -> tf.Tensor:
+        return vf.SparseTensor(values, fresh(grid)).prune(mask).values
+
+    def plain_prune(values: tf.Tensor) -> tf.Tensor:
+        tf.boolean_mask(grid.indices, mask)
+        return tf.boolean_mask(values, mask)
+
+    others = {"plain TensorFlow": partial(plain_prune, x.values)}
+    yield Row("Prune half of the voxels, C=64", partial(prune, x.values), 1, plain=others)
+    half = x.prune(mask)
+    yield Row("x + y on their union, C=64", lambda: vf.SparseTensor(x.values, fresh(grid)) + half)
+
+
 def at_scale() -> Iterator[Row]:
     def pool_points(count: int) -> Work:
         points = tf.constant(RNG.random((count, 3), np.float32) * np.float32(count ** (1 / 3)))
@@ -125,4 +144,5 @@ def rows() -> Iterator[Row]:
     yield from with_their_maps(grid)
     yield from with_given_maps(grid)
     yield from between_points_and_voxels(points)
+    yield from on_different_grids(grid)
     yield from at_scale()

@@ -2,6 +2,7 @@
 
 import collections
 import gc
+import inspect
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,8 +23,9 @@ def builds(monkeypatch):
     """How often each op was run, or was put into a graph."""
     counts = collections.Counter()
     for name in BUILDERS:
+        op = getattr(raw_ops, f"voxelflow_{name}")
 
-        def counted(*args, name=name, op=getattr(raw_ops, f"voxelflow_{name}"), **kwargs):
+        def counted(*args, name=name, op=op, **kwargs):
             counts[name] += 1
             return op(*args, **kwargs)
 
@@ -140,3 +142,26 @@ def test_a_model_takes_a_map_that_was_built_ahead(rng, builds, tmp_path):
     model = keras.saving.load_model(tmp_path / "model.keras")
     np.testing.assert_array_equal(model([x, kernel_map]), expected)
     assert not builds
+
+
+def test_autograph_leaves_the_library_alone(monkeypatch):
+    """Converting it would take seconds of every first trace."""
+    sources, original = [], inspect.getsourcefile
+
+    def recorded(function):
+        sources.append(getattr(function, "__module__", None) or "")
+        return original(function)
+
+    monkeypatch.setattr(inspect, "getsourcefile", recorded)
+
+    @tf.function
+    def everything(points):
+        grid = vf.Grid.from_points(points, 0.5).dilated(1).coarsened(2).refined(2)
+        x = vf.point_to_voxel(vf.PointTensor(points, points), grid.union(grid))
+        x = vf.refine(vf.avg_pool(vf.max_pool(x, 2), 2), 2)
+        x = x.with_values(x.values).prune(x.grid.lookup(x.indices) > 0)
+        data, _ = vf.max_pool_batch(x.grid, 2, x.grid.jagged_like(x.grid.centers()))
+        return data, vf.voxel_to_point(x, points).values, x.grid.kernel_map(3).pairs()
+
+    everything.get_concrete_function(tf.TensorSpec([None, 3]))
+    assert __name__ in sources and not [name for name in sources if name.startswith("voxelflow")]

@@ -29,6 +29,11 @@ void ForSegmentRanges(CpuExecutor& executor, const Segments& segments, int64_t c
 
 // slots() where no segment is long, as in most plans. Looking costs less than waking a thread.
 inline int64_t FirstUsedSlot(const Segments& segments) {
+  if (const uint32_t* splits = segments.splits) {
+    uint32_t size_bits = 0;
+    for (int64_t i = 0; i < segments.count; ++i) size_bits |= splits[i + 1] - splits[i];
+    if (!PairRange{0, size_bits}.is_long()) return segments.slots();
+  }
   int64_t slot = 0;
   while (slot < segments.slots() && segments.ChunkInSlot(slot).size() == 0) ++slot;
   return slot;

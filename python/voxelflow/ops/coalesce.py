@@ -26,9 +26,7 @@ def check_coalesce_mode(mode: str) -> None:
 
 def quantized_plan(found: Quantized) -> SegmentPlan:
     """Groups the flat points by their voxels."""
-    # On a GPU, reshaping int32 would copy it to the host.
-    voxels = tf.reshape(tf.bitcast(found.inverse, tf.uint32), [-1])
-    return partition_plan(found.splits, found.members, voxels)
+    return partition_plan(found.splits, found.members, tf.bitcast(found.inverse, tf.uint32))
 
 
 def merge_rows(values: tf.Tensor, plan: SegmentPlan, mode: str) -> tf.Tensor:

@@ -8,7 +8,8 @@ from voxelflow._cache import cached
 from voxelflow._clouds import TensorLike
 from voxelflow._library import raw_ops
 from voxelflow._window import TripleLike, Window, as_triple
-from voxelflow.ops.grid import Grid, GridLike, as_grid, coarsening, sample_plan
+from voxelflow.ops.grid import Grid, GridLike, as_grid, coarsening
+from voxelflow.ops.grid_rows import sample_plan
 from voxelflow.ops.kernel_map import KernelMap, as_kernel_map, fitted_map, map_between
 from voxelflow.ops.segments import (
     SegmentPlan,

@@ -8,7 +8,8 @@ from voxelflow._clouds import TensorLike
 from voxelflow._equal import check_equal
 from voxelflow._features import as_features
 from voxelflow._window import TripleLike
-from voxelflow.ops.grid import Grid, GridLike, as_grid, sample_rows, with_checked_rows
+from voxelflow.ops.grid import Grid, GridLike, as_grid
+from voxelflow.ops.grid_rows import sample_rows, with_checked_rows
 from voxelflow.ops.pooling import avg_pool, max_pool, refine
 from voxelflow.ops.segments import place_rows
 from voxelflow.ops.sparse_tensor import SparseTensor

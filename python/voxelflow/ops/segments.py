@@ -44,7 +44,7 @@ def segment_plan(
 def partition_plan(splits: tf.Tensor, rows: tf.Tensor, segment_ids: tf.Tensor) -> SegmentPlan:
     """The `segment_plan` of uint32 `segment_ids` whose rows an op has grouped already."""
     no_splits = already_sorted()
-    return SegmentPlan(splits, rows, no_splits, tf.expand_dims(segment_ids, 1))
+    return SegmentPlan(splits, rows, no_splits, tf.reshape(segment_ids, [-1, 1]))
 
 
 def segment_sum(values: tf.Tensor, plan: SegmentPlan, window: Sequence[int] = ()) -> tf.Tensor:

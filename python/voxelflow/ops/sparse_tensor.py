@@ -20,7 +20,6 @@ from voxelflow.ops.coalesce import check_coalesce_mode, merge_rows, quantized_pl
 from voxelflow.ops.grid import (
     Grid,
     as_grid,
-    check_rows,
     check_same_space,
     dense_shape,
     describe,
@@ -29,8 +28,8 @@ from voxelflow.ops.grid import (
     is_real,
     pruning,
     united,
-    with_checked_rows,
 )
+from voxelflow.ops.grid_rows import check_rows, with_checked_rows
 from voxelflow.ops.kernel_map import check_same_rows
 from voxelflow.ops.quantize import quantize_points
 from voxelflow.ops.segments import SegmentPlan, place_rows, segment_plan, take_rows
@@ -288,7 +287,8 @@ def _check_settings(
         ("batch_size", batch_size, 0),
         ("origin", origin, 0),
     ):
-        if given is None or _is(given, default) or not is_eager(grid.frame):
+        is_known = is_eager(grid.frame) and not tf.is_symbolic_tensor(given)
+        if given is None or _is(given, default) or not is_known:
             continue
         own = getattr(grid, name)
         if own is None or not np.allclose(given, own, rtol=1e-6, atol=0):

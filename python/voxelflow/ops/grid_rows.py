@@ -1,0 +1,52 @@
+"""How rows of values line up with a grid's voxels and samples."""
+
+from typing import TYPE_CHECKING
+
+import tensorflow as tf
+
+from voxelflow._cache import cached
+from voxelflow.ops.segments import SegmentPlan, segment_plan
+
+if TYPE_CHECKING:
+    from voxelflow.ops.grid import Grid
+
+
+def check_rows(name: str, values: tf.Tensor, grid: "Grid") -> None:
+    """Refuses values that visibly lack one row a voxel."""
+    shape, voxels = values.shape, grid.indices.shape[0]
+    if shape.rank == 0 or (shape.rank and None not in (shape[0], voxels) and shape[0] != voxels):
+        raise ValueError(f"{name} must have one row for each of {voxels} voxels, got shape {shape}")
+
+
+def with_checked_rows(name: str, values: tf.Tensor, grid: "Grid") -> tf.Tensor:
+    """`values`, which must have one row a voxel. A graph checks what it does not know yet."""
+    check_rows(name, values, grid)
+    if tf.executing_eagerly() or None not in (
+        values.shape[:1].num_elements(),
+        grid.indices.shape[0],
+    ):
+        return values
+    rows, voxels = tf.shape(values)[0], grid.num_voxels
+    message = [f"{name} must have one row for each of", voxels, "voxels, got", rows]
+    with tf.control_dependencies([tf.debugging.Assert(tf.equal(rows, voxels), message)]):
+        return tf.identity(values)
+
+
+def sample_plan(grid: "Grid") -> SegmentPlan:
+    """Groups a grid's rows by sample."""
+
+    def build() -> SegmentPlan:
+        return segment_plan(grid.indices[:, 0], grid.batch_size)
+
+    return cached("sample plan", build, grid.indices, grid.samples)
+
+
+def sample_rows(grid: "Grid") -> tuple[tf.Tensor, SegmentPlan | None]:
+    """The row splits of `jagged_like`, and the plan of its rows, or None for a sorted grid."""
+
+    def build() -> tuple[tf.Tensor, SegmentPlan | None]:
+        splits, rows, *_ = sample_plan(grid)
+        is_sorted = grid.order.shape[0] == 0
+        return tf.cast(splits, tf.int64), None if is_sorted else segment_plan(rows, grid.num_voxels)
+
+    return cached("sample rows", build, grid.indices, grid.samples)
