@@ -48,7 +48,9 @@ HWY_INLINE void MultiplyBlock(const Batch<typename W::Word>& batch, int64_t firs
   using Word = typename W::Word;
   uint64_t lines[kBatchWords + HWY_MAX_BYTES / sizeof(uint64_t)];
   const int64_t line_count = next.rows_a_block > 0 ? TakeLines(next, lines) : 0;
-  RegisterBlock<W, kRows, kVectors> block;
+  std::conditional_t<kTakesTwoWords<W, kVectors>, TwoRowBlock<W, kRows>,
+                     RegisterBlock<W, kRows, kVectors>>
+      block;
   const auto add_product = [&](int64_t word) HWY_ATTR VF_ALWAYS_INLINE {
     const Word* const left = static_cast<const Word*>(batch.rows[word].left) + first;
     block.AddProduct([&](int row) VF_ALWAYS_INLINE { return left + row; },
@@ -79,6 +81,9 @@ template <typename W, int kVectors>
 HWY_NOINLINE void MultiplyVectors(const Batch<typename W::Word> batch, Lookahead& next) {
   constexpr int kRows = kBlockRows<kVectors>;
   int64_t row = 0;
+  if constexpr (kTakesTwoWords<W, kVectors>) {
+    for (; row + 16 <= batch.depth; row += 16) MultiplyBlock<W, 16, 1>(batch, row, next);
+  }
   for (; row + kRows <= batch.depth; row += kRows)
     MultiplyBlock<W, kRows, kVectors>(batch, row, next);
   for (; row < batch.depth; row += kTailRows<kVectors>) {

@@ -30,6 +30,11 @@ struct Words {
     return hn::Set(D(), value);
   }
 
+  // Two 32-bit words, in the even and the odd lanes.
+  static HWY_INLINE hn::Vec<D> BroadcastTwo(const void* words) {
+    return hn::BitCast(D(), Words<double, false>::Broadcast(words));
+  }
+
   static HWY_INLINE hn::Vec<D> MulAdd(hn::Vec<D> a, hn::Vec<D> b, hn::Vec<D> sum) {
     if constexpr (kDots) {
       static_assert(HWY_NATIVE_DOT_BF16 || !kDots, "only the native form leaves `unused` alone");
@@ -59,6 +64,12 @@ inline constexpr int kBlockRows = kVectors < kMaxVectors ? 8 : 6;
 template <int kVectors>
 inline constexpr int kTailRows = kBlockRows<kVectors> == 8 ? 4 : 2;
 
+// A block one vector wide needs a load for each product, and so waits for its loads. Broadcasting
+// two words at once halves them, but takes more registers.
+template <typename W, int kVectors>
+inline constexpr bool kTakesTwoWords =
+    kHas32Registers && kVectors == 1 && sizeof(typename W::Word) == 4;
+
 // Calls body(std::integral_constant<int, vectors>()).
 template <int kVectors = kMaxVectors, typename Body>
 HWY_INLINE void WithVectors(int64_t vectors, const Body& body) {
@@ -71,11 +82,18 @@ HWY_INLINE void WithVectors(int64_t vectors, const Body& body) {
 #define VF_UNROLLED _Pragma("GCC unroll 8")
 #define VF_ROLLED _Pragma("GCC unroll 1")
 
+template <typename D>
+HWY_INLINE void AddToMemory(D d, hn::Vec<D> sum, hn::TFromD<D>* total) {
+  hn::Store(hn::Add(hn::Load(d, total), sum), d, total);
+}
+
 template <typename W, int kRows, int kVectors>
 class RegisterBlock {
  public:
   using Word = typename W::Word;
   using D = typename W::D;
+  // The words of each row that one AddProduct takes.
+  static constexpr int kWords = 1;
 
   HWY_INLINE RegisterBlock() {
     VF_UNROLLED for (int row = 0; row < kRows; ++row) {
@@ -103,14 +121,86 @@ class RegisterBlock {
     VF_UNROLLED for (int row = 0; row < kRows; ++row) {
       Word* const total = total_of(row);
       VF_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        Word* const at = total + v * W::kLanes;
-        hn::Store(hn::Add(hn::Load(D(), at), sums_[row][v]), D(), at);
+        AddToMemory(D(), sums_[row][v], total + v * W::kLanes);
       }
     }
   }
 
  private:
   hn::Vec<D> sums_[kRows][kVectors];
+};
+
+// What blocks with kTakesTwoWords share. Each pair of words has two sums: a lane of the first is
+// for its own column, and a lane of the second for its neighbour's.
+template <typename W, int kPairs>
+class CrossedSums {
+ protected:
+  using D = typename W::D;
+
+  HWY_INLINE CrossedSums() {
+    VF_UNROLLED for (int i = 0; i < kPairs; ++i) own_[i] = crossed_[i] = hn::Zero(D());
+  }
+
+  template <typename WordsOf>
+  HWY_INLINE void Add(const WordsOf& words_of, hn::Vec<D> own, hn::Vec<D> others) {
+    const auto crossed = hn::Reverse2(D(), others);
+    VF_UNROLLED for (int i = 0; i < kPairs; ++i) {
+      const auto words = W::BroadcastTwo(words_of(i));
+      own_[i] = W::MulAdd(words, own, own_[i]);
+      crossed_[i] = W::MulAdd(words, crossed, crossed_[i]);
+    }
+  }
+
+  hn::Vec<D> own_[kPairs], crossed_[kPairs];
+};
+
+// A RegisterBlock of one vector that takes two neighbouring terms of each row at once.
+template <typename W, int kRows>
+class TwoTermBlock : CrossedSums<W, kRows> {
+ public:
+  using D = typename W::D;
+  static constexpr int kWords = 2;
+
+  // An implicit constructor would not be compiled for this target.
+  HWY_INLINE TwoTermBlock() {}
+
+  template <typename WordOf>
+  HWY_INLINE void AddProduct(const WordOf& word_of, const typename W::Word* vectors) {
+    const auto first = hn::LoadU(D(), vectors), second = hn::LoadU(D(), vectors + W::kLanes);
+    this->Add(word_of, hn::OddEven(second, first), hn::OddEven(first, second));
+  }
+
+  template <typename TotalOf>
+  HWY_INLINE void AddTo(const TotalOf& total_of) const {
+    VF_UNROLLED for (int row = 0; row < kRows; ++row) {
+      const auto others = hn::Reverse2(D(), this->crossed_[row]);
+      AddToMemory(D(), hn::Add(this->own_[row], others), total_of(row));
+    }
+  }
+};
+
+// A RegisterBlock of one vector whose rows' words lie side by side, so that it takes two at once.
+template <typename W, int kRows>
+class TwoRowBlock : CrossedSums<W, kRows / 2> {
+ public:
+  using D = typename W::D;
+
+  HWY_INLINE TwoRowBlock() {}
+
+  template <typename WordOf>
+  HWY_INLINE void AddProduct(const WordOf& word_of, const typename W::Word* vectors) {
+    const auto vector = hn::LoadU(D(), vectors);
+    this->Add([&](int i) VF_ALWAYS_INLINE { return word_of(2 * i); }, vector, vector);
+  }
+
+  template <typename TotalOf>
+  HWY_INLINE void AddTo(const TotalOf& total_of) const {
+    VF_UNROLLED for (int i = 0; i < kRows / 2; ++i) {
+      const auto others = hn::Reverse2(D(), this->crossed_[i]);
+      AddToMemory(D(), hn::OddEven(others, this->own_[i]), total_of(2 * i));
+      AddToMemory(D(), hn::OddEven(this->own_[i], others), total_of(2 * i + 1));
+    }
+  }
 };
 
 // Without masks, part of a vector takes so much code that it is kept out of line.

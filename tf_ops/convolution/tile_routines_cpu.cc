@@ -26,7 +26,7 @@ void List(const Rows inputs, const uint32_t* output_ranks, uint32_t first_rank, 
   }
 }
 
-template <typename W, int kRows, int kVectors>
+template <typename W, int kRows, int kVectors, bool kTwoWords>
 HWY_INLINE void MultiplyBlock(const Run<typename W::Word>& run, int64_t pair) {
   using Word = typename W::Word;
   constexpr int kWidth = kVectors * W::kLanes;
@@ -34,7 +34,7 @@ HWY_INLINE void MultiplyBlock(const Run<typename W::Word>& run, int64_t pair) {
   static_assert(kDistance + kRows <= kRunLookahead);
   const char* sources[kRows];
   VF_UNROLLED for (int row = 0; row < kRows; ++row) sources[row] = run.sources[pair + row];
-  RegisterBlock<W, kRows, kVectors> block;
+  std::conditional_t<kTwoWords, TwoTermBlock<W, kRows>, RegisterBlock<W, kRows, kVectors>> block;
   const Word* weights = run.weights;
   const int64_t bytes = run.words * sizeof(Word);
   int64_t at = 0;
@@ -46,26 +46,30 @@ HWY_INLINE void MultiplyBlock(const Run<typename W::Word>& run, int64_t pair) {
     const int64_t stop = Smaller(at + kCacheLine, bytes);
     do {
       block.AddProduct([&](int row) VF_ALWAYS_INLINE { return sources[row] + at; }, weights);
-      weights += kWidth;
-    } while ((at += sizeof(Word)) < stop);
+      weights += block.kWords * kWidth;
+    } while ((at += block.kWords * sizeof(Word)) < stop);
   } while (at < bytes);
   block.AddTo([&](int row)
                   VF_ALWAYS_INLINE { return run.sums + size_t{run.targets[pair + row]} * kWidth; });
 }
 
-template <typename W, int kVectors>
+template <typename W, int kVectors, bool kTwoWords = false>
 HWY_NOINLINE void MultiplyVectors(const Run<typename W::Word> run) {
   constexpr int kRows = kBlockRows<kVectors>, kTail = kTailRows<kVectors>;
   static_assert(kTail - 1 <= kRunPadding);
   int64_t pair = 0;
   for (; pair + kRows <= run.count; pair += kRows) {
-    MultiplyBlock<W, kRows, kVectors>(run, pair);
+    MultiplyBlock<W, kRows, kVectors, kTwoWords>(run, pair);
   }
-  for (; pair < run.count; pair += kTail) MultiplyBlock<W, kTail, kVectors>(run, pair);
+  for (; pair < run.count; pair += kTail) MultiplyBlock<W, kTail, kVectors, kTwoWords>(run, pair);
 }
 
 template <typename W>
 void Multiply(const Run<typename W::Word>& run, const Panel& panel) {
+  if constexpr (kTakesTwoWords<W, 1>) {
+    if (panel.padded_width == W::kLanes && run.words % 2 == 0)
+      return MultiplyVectors<W, 1, true>(run);
+  }
   WithVectors(panel.padded_width / W::kLanes,
               [&](auto vectors) HWY_ATTR { MultiplyVectors<W, vectors()>(run); });
 }
@@ -134,14 +138,18 @@ void Pack(const WeightMatrix<T> matrix, int64_t words, const Panel panel,
   using Sum = typename W::Word;
   const typename W::D d;
   HWY_ALIGN Sum turned[W::kLanes * W::kLanes];
-  for (int64_t first = 0; first < words * W::kTerms; first += W::kLanes) {
-    const int count = Smaller<int64_t>(W::kLanes, words * W::kTerms - first);
-    for (int64_t column = 0; column < panel.width; column += W::kLanes) {
+  const bool is_turned = matrix.column_stride != 1;
+  const int64_t depth = words * W::kTerms;
+  // A square at a time, in the order of the matrix's memory.
+  for (int64_t outer = 0; outer < (is_turned ? panel.width : depth); outer += W::kLanes) {
+    for (int64_t inner = 0; inner < (is_turned ? depth : panel.width); inner += W::kLanes) {
+      const int64_t first = is_turned ? inner : outer, column = is_turned ? outer : inner;
+      const int count = Smaller<int64_t>(W::kLanes, depth - first);
       const int lanes = Smaller<int64_t>(W::kLanes, panel.width - column);
       const Sum* rows =
           matrix.first + first * matrix.row_stride + (panel.first + column) * matrix.column_stride;
       int64_t stride = matrix.row_stride;
-      if (matrix.column_stride != 1) {
+      if (is_turned) {
         TurnSquare(rows, matrix.column_stride, lanes, count, turned);
         rows = turned;
         stride = W::kLanes;
