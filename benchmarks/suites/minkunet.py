@@ -68,9 +68,10 @@ def network(inputs: dict[str, Any], dtype: str = "float32", eager: bool = False)
 
 
 def rows() -> Iterator[Row]:
-    for train, name in ((False, "inference"), (True, "training step")):
+    # Few rounds, since the peer takes seconds for each.
+    for train, name, rounds in ((False, "inference", 3), (True, "training step", 2)):
         inputs = peer_inputs(train)
         row = partial(Row, target=2.5, peers=PEERS, inputs=inputs)
-        yield row(f"MinkUNet on a scan, {name}", network(inputs), rounds=3)
+        yield row(f"MinkUNet on a scan, {name}", network(inputs), rounds=rounds)
         short, agree = network(inputs, "mixed_bfloat16"), partial(close, tolerance=0.03)
-        yield row(f"MinkUNet on a scan, {name}, bfloat16", short, agree=agree, rounds=2)
+        yield row(f"MinkUNet on a scan, {name}, bfloat16", short, agree=agree, rounds=rounds - 1)
