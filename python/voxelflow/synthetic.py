@@ -52,7 +52,7 @@ def camera_rig(image_size: tuple[int, int], seed: int = 0) -> tuple[Array, Array
     intrinsics, camera_to_ego = np.zeros((6, 3, 3), np.float32), np.zeros((6, 4, 4), np.float32)
     for camera, degrees in enumerate((0, -55, -110, 180, 110, 55)):
         focal = (0.5 if degrees == 180 else 0.8) * width
-        intrinsics[camera] = [[focal, 0, width / 2], [0, focal, 0.3 * height], [0, 0, 1]]
+        intrinsics[camera] = np.array([[focal, 0, width / 2], [0, focal, 0.3 * height], [0, 0, 1]])
         heading = np.array([np.cos(np.radians(degrees)), np.sin(np.radians(degrees)), 0])
         forward, down = np.array([heading, [0, 0, -1]]) + rng.normal(0, 0.012, (2, 3))
         right = np.cross(down, forward)

@@ -28,7 +28,9 @@ class _SparseNormalization(SparseLayer):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         # The arguments that come by position are the Keras layer's; our own bases take none.
-        stock = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("keras"))
+        stock: Any = next(
+            kind for kind in type(self).__mro__ if kind.__module__.startswith("keras")
+        )
         names = list(inspect.signature(stock.__init__).parameters)[1:]
         super().__init__(**dict(zip(names, args, strict=False)), **kwargs)
 

@@ -72,6 +72,7 @@ class SecondBackbone(CloudModel):
             self.voxelize = Voxelize(voxel_size, point_range=point_range, **options)
 
     def build(self, input_shape: Any) -> None:
+        extent: Any
         if self.voxelize is not None:
             self.channels, extent = feature_channels(input_shape), self.voxelize.spatial_shape
         else:
@@ -84,7 +85,7 @@ class SecondBackbone(CloudModel):
         def down(filters: int, across: int, pads_height: bool) -> Any:
             nonlocal extent
             pad, step = across // 2, across // 2 + 1
-            geometry = {
+            geometry: dict[str, Any] = {
                 "strides": (step, step, 2),
                 "padding": (pad, pad, int(pads_height or extent[2] < 3)),
             }
