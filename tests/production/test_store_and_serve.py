@@ -48,6 +48,7 @@ def test_a_saved_model_needs_only_the_library(folders):
     assert len(run_python(SERVE, vf.library_path(), *places).split()) == len(places)
 
 
+@pytest.mark.skipif(not (ROOT / "WORKSPACE").exists(), reason="a wheel has no Bazel targets")
 def test_a_server_can_link_the_ops_in(folders, rng):
     folder = folders[0] / "minkunet/saved_model"
     (graph,) = SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs
