@@ -13,7 +13,7 @@ __all__ = ["sparse_quantize"]
 
 class Quantization(NamedTuple):
     indices: tf.Tensor
-    index: tf.Tensor  # type: ignore[assignment]
+    index: tf.Tensor
     inverse: tf.Tensor | tf.RaggedTensor
     counts: tf.Tensor
 

@@ -210,7 +210,7 @@ class SparseTensor(_Fields):
         values, grid = as_runnable(self)
         return scattered(values, grid.indices, dense_shape(grid))
 
-    __add__ = _arithmetic("add")  # type: ignore[assignment]
+    __add__ = _arithmetic("add")
     __radd__ = _arithmetic("add", reflected=True)
     __sub__ = _arithmetic("sub")
     __rsub__ = _arithmetic("sub", reflected=True)
