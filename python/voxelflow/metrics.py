@@ -38,6 +38,7 @@ class FScore(keras.metrics.Mean):
         # Tells callbacks such as EarlyStopping that more is better.
         self._direction = "up"
 
+    @tf.autograph.experimental.do_not_convert
     def update_state(self, y_true: CloudLike, y_pred: CloudLike, sample_weight: Any = None) -> None:
         target, prediction = target_and_prediction(y_true, y_pred)
         to_prediction, to_target = nearest_squares(target, prediction)

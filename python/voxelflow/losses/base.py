@@ -51,6 +51,7 @@ class CloudLoss(keras.losses.Loss):
     def call(self, y_true: CloudLike, y_pred: CloudLike) -> tf.Tensor:
         return self._per_sample(*target_and_prediction(y_true, y_pred))
 
+    @tf.autograph.experimental.do_not_convert
     def __call__(self, y_true: CloudLike, y_pred: CloudLike, sample_weight: Any = None) -> Any:
         # Keras's own __call__ would cast both clouds to the loss's dtype.
         target, prediction = target_and_prediction(y_true, y_pred)

@@ -12,6 +12,7 @@ from voxelflow.ops.neighbors import Neighbors, pulls
 __all__ = ["earth_movers_distance", "earth_movers_matching"]
 
 
+@tf.autograph.experimental.do_not_convert
 def earth_movers_distance(
     xyz1: CloudLike,
     xyz2: CloudLike,
@@ -43,6 +44,7 @@ def earth_movers_distance(
     return per_sample(earth_movers_of_clouds(a, b, tolerance), a, b)
 
 
+@tf.autograph.experimental.do_not_convert
 def earth_movers_matching(
     xyz1: CloudLike,
     xyz2: CloudLike,

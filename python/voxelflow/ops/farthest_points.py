@@ -10,6 +10,7 @@ from voxelflow.ops.neighbors import as_count
 __all__ = ["farthest_point_sample"]
 
 
+@tf.autograph.experimental.do_not_convert
 def farthest_point_sample(
     points: CloudLike, k: int, start: TensorLike = 0, lengths: TensorLike | None = None
 ) -> tf.Tensor:

@@ -15,6 +15,7 @@ _LEAST_SQUARE = 1e-16
 _SHORT_INTEGERS = frozenset({tf.int8, tf.int16, tf.uint16})
 
 
+@tf.autograph.experimental.do_not_convert
 def gather_points(
     values: CloudLike, idx: TensorLike, lengths: TensorLike | None = None
 ) -> tf.Tensor | tf.RaggedTensor:
@@ -56,6 +57,7 @@ def gather_points(
     return idx.with_flat_values(taken) if is_ragged else taken
 
 
+@tf.autograph.experimental.do_not_convert
 def knn_interpolate(
     values: CloudLike,
     points: CloudLike,

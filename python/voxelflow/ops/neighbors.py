@@ -25,6 +25,7 @@ class Ball(NamedTuple):
     counts: tf.Tensor | tf.RaggedTensor
 
 
+@tf.autograph.experimental.do_not_convert
 def knn(
     points: CloudLike,
     queries: CloudLike,
@@ -58,6 +59,7 @@ def knn(
     return Neighbors(asking.like(dist), asking.like(idx))
 
 
+@tf.autograph.experimental.do_not_convert
 def ball_query(
     points: CloudLike,
     queries: CloudLike,

@@ -22,6 +22,7 @@ class NearestNeighbors(NamedTuple):
     idx2: tf.Tensor | tf.RaggedTensor
 
 
+@tf.autograph.experimental.do_not_convert
 def nn_distance(
     xyz1: CloudLike,
     xyz2: CloudLike,
@@ -53,6 +54,7 @@ def nn_distance(
     return NearestNeighbors(a.like(dist1), a.like(idx1), b.like(dist2), b.like(idx2))
 
 
+@tf.autograph.experimental.do_not_convert
 def chamfer_distance(
     xyz1: CloudLike,
     xyz2: CloudLike,
