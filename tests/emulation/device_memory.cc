@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <map>
 #include <mutex>
 
@@ -43,7 +44,12 @@ cudaError_t emulation::OnDevice(const std::function<void()>& work) {
   const std::lock_guard<std::mutex> lock(device_mutex);
   for (auto& [_, block] : allocations)
     mprotect(block.pages, block.page_bytes, PROT_READ | PROT_WRITE);
+  // TensorFlow's threads flush subnormal numbers to zero, and a GPU does not.
+  std::fenv_t callers;
+  std::fegetenv(&callers);
+  std::fesetenv(FE_DFL_ENV);
   work();
+  std::fesetenv(&callers);
   bool intact = true;
   for (auto& [_, block] : allocations) {
     intact &= block.MarksIntact();
