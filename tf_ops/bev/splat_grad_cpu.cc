@@ -69,12 +69,15 @@ void GatherPixels(TileWorkspace<T>& work, const Splat<T>& splat, int64_t sample,
   const Frustum frustum = splat.frustum;
   const int64_t depths = frustum.depths, line = patch.columns * depths, count = patch.rows * line;
   const int64_t first = frustum.NearestPointOf(patch.first_pixel);
+  // A run is pixels that follow each other in the image.
+  const int64_t runs = patch.columns == frustum.width ? 1 : patch.rows;
+  const int64_t length = patch.rows * patch.columns / runs;
   const auto turn = [&](auto& buffer, const auto* values, int size) {
     auto* const turned = work.Reserve(buffer, count * size);
-    for (int64_t row = 0; row < patch.rows && size > 0; ++row) {
-      TransposeBlock({1, depths, patch.columns, size * int{sizeof(*values)}},
-                     values + (first + row * frustum.width) * size, frustum.image,
-                     turned + row * line * size, depths);
+    for (int64_t run = 0; run < runs && size > 0; ++run) {
+      TransposeBlock({1, depths, length, size * int{sizeof(*values)}},
+                     values + (first + run * frustum.width) * size, frustum.image,
+                     turned + run * line * size, depths);
     }
     return turned;
   };
@@ -86,18 +89,18 @@ void GatherPixels(TileWorkspace<T>& work, const Splat<T>& splat, int64_t sample,
 
   // The rows of the patch's pixels and of their gradients, which channels first keeps in a tile.
   const int64_t channels = splat.channels;
-  const int64_t pixel = sample * frustum.pixels() + patch.first_pixel,
-                within = pixel % frustum.image;
+  const int64_t pixel = sample * frustum.pixels() + patch.first_pixel;
+  const int64_t within = pixel % frustum.image;
   const int64_t in_planes = (pixel - within) * channels + within;
   const int64_t pitch = (splat.channels_first ? patch.columns : frustum.width) * channels;
   const T* pixels = splat.features + pixel * channels;
   T* grad_pixels = grad_features + pixel * channels;
   if (splat.channels_first) {
     pixels = grad_pixels = work.Reserve(work.tile, patch.rows * pitch * 2);
-    for (int64_t row = 0; row < patch.rows; ++row) {
-      TransposeBlock({1, channels, patch.columns, sizeof(T)},
-                     splat.features + in_planes + row * frustum.width, frustum.image,
-                     grad_pixels + row * pitch, channels);
+    for (int64_t run = 0; run < runs; ++run) {
+      TransposeBlock({1, channels, length, sizeof(T)},
+                     splat.features + in_planes + run * frustum.width, frustum.image,
+                     grad_pixels + run * pitch, channels);
     }
     grad_pixels += patch.rows * pitch;
   }
@@ -114,12 +117,12 @@ void GatherPixels(TileWorkspace<T>& work, const Splat<T>& splat, int64_t sample,
       std::transform(dots, dots + depths, depth + point, [](auto dot) { return Narrow<T>(dot); });
     }
   }
-  for (int64_t row = 0; row < patch.rows; ++row) {
-    TransposeBlock({1, patch.columns, depths, sizeof(T)}, depth + row * line, depths,
-                   grad_depth + sample * plan.points + first + row * frustum.width, frustum.image);
+  for (int64_t run = 0; run < runs; ++run) {
+    TransposeBlock({1, length, depths, sizeof(T)}, depth + run * line, depths,
+                   grad_depth + sample * plan.points + first + run * frustum.width, frustum.image);
     if (!splat.channels_first) continue;
-    TransposeBlock({1, patch.columns, channels, sizeof(T)}, grad_pixels + row * pitch, channels,
-                   grad_features + in_planes + row * frustum.width, frustum.image);
+    TransposeBlock({1, length, channels, sizeof(T)}, grad_pixels + run * pitch, channels,
+                   grad_features + in_planes + run * frustum.width, frustum.image);
   }
 }
 
@@ -140,7 +143,7 @@ const T* TurnMap(CpuExecutor& executor, TileWorkspace<T>& own, const BevPlan pla
                            [&](int, uint32_t cell) { marks[by_bins(cell)] = true; });
     }
   }
-  executor.ForRanges(sites, 4096, [&](int64_t begin, int64_t end) {
+  executor.ForRanges(sites, 2048, [&](int64_t begin, int64_t end) {
     TransposeBlock({1, width, end - begin, sizeof(T)}, planes + begin, sites, rows + begin * width,
                    width, {marks ? marks + begin : nullptr});
   });
