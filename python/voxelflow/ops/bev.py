@@ -29,6 +29,7 @@ Geometry: TypeAlias = Any
 _FEATURE_TYPES = (tf.float32, tf.float64, tf.bfloat16, tf.float16)
 
 
+@tf.autograph.experimental.do_not_convert
 def voxel_pool(
     volume: TensorLike,
     geom: Geometry,
@@ -65,6 +66,7 @@ def voxel_pool(
     return splat([volume], geom, (bev_h, bev_w, bev_d), data_format, "pool", rounding=rounding)
 
 
+@tf.autograph.experimental.do_not_convert
 def voxel_align(
     volume: TensorLike,
     geom: Geometry,
@@ -89,6 +91,7 @@ def voxel_align(
     return splat([volume], geom, (bev_h, bev_w, bev_d), data_format, "align", center=center)
 
 
+@tf.autograph.experimental.do_not_convert
 def voxel_pool_fast(
     depth: TensorLike,
     img_feat: TensorLike,
@@ -114,6 +117,7 @@ def voxel_pool_fast(
     return splat([depth, img_feat], geom, size, data_format, "pool", rounding=rounding)
 
 
+@tf.autograph.experimental.do_not_convert
 def voxel_align_fast(
     depth: TensorLike,
     img_feat: TensorLike,
@@ -163,6 +167,7 @@ def _as_features(names: Sequence[str], given: Sequence[Any]) -> list[tf.Tensor]:
     ]
 
 
+@tf.autograph.experimental.do_not_convert
 def splat(
     features: Sequence[TensorLike],
     geom: Geometry,

@@ -117,6 +117,7 @@ def check_plan(plan: BevPlan, size: Size, mode: str, rule: int) -> None:
         raise ValueError(f"the plan was built with another {name}; pass {name} to vf.bev_plan")
 
 
+@tf.autograph.experimental.do_not_convert
 def bev_plan(
     geom: TensorLike,
     bev_h: int,

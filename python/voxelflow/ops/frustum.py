@@ -42,6 +42,7 @@ def _pixels(image_size: Any, count: Any) -> Any:
     return steps * (image_size - 1) / tf.maximum(tf.cast(count, tf.float64) - 1, 1)
 
 
+@tf.autograph.experimental.do_not_convert
 def frustum_geometry(
     intrinsics: TensorLike,
     camera_to_ego: TensorLike,
