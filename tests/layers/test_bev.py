@@ -32,7 +32,9 @@ def functional(layer, example):
     def symbol(path, x):
         return keras.Input(x.shape[1:], dtype=x.dtype.name, name="_".join(map(str, path)))
 
-    inputs = keras.tree.pack_sequence_as(example, [symbol(*item) for item in keras.tree.flatten_with_path(example)])
+    inputs = keras.tree.pack_sequence_as(
+        example, [symbol(*item) for item in keras.tree.flatten_with_path(example)]
+    )
     return keras.Model(inputs, layer(inputs))
 
 
@@ -87,9 +89,7 @@ def test_an_exported_model_takes_any_batch_and_feature_size(rng, tmp_path):
     model = keras.Model(symbols, vf.layers.LiftSplat(4, **FRUSTUM, **SIZE)(symbols))
     model.export(tmp_path, verbose=False)
     loaded = tf.saved_model.load(tmp_path)
-    np.testing.assert_allclose(
-        loaded.serve(inputs), model(inputs), atol=1e-5
-    )
+    np.testing.assert_allclose(loaded.serve(inputs), model(inputs), atol=1e-5)
 
 
 @pytest.mark.parametrize(

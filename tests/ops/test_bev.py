@@ -101,7 +101,9 @@ def test_crowded_cells_and_long_rays(rng, mode, layout):
 
 @modes
 @pytest.mark.large
-@pytest.mark.parametrize(("layout", "channels"), [*zip(2 * FORMATS, (48, 64, 130, 100), strict=True)])
+@pytest.mark.parametrize(
+    ("layout", "channels"), [*zip(2 * FORMATS, (48, 64, 130, 100), strict=True)]
+)
 def test_maps_and_images_of_many_tiles(rng, mode, layout, channels):
     size = 23, 19, 2
     depth, images, geom = scene(rng, (2, 1, 2, 9, 31), channels, size)
