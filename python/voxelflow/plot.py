@@ -193,7 +193,7 @@ def bev(
             raise ValueError(f"channel must lie in [0, {len(image)}), got {channel}")
         is_norm = channel is None and len(image) != 1
         image = np.linalg.norm(image, axis=0) if is_norm else image[channel or 0]
-    (left, bottom), (across, up) = (np.resize(_array(v), 2).tolist() for v in (lower, cell_size))
+    left, bottom, across, up = (float(x) for v in (lower, cell_size) for x in np.resize(v, 2))
     extent = left, left + across * image.shape[1], bottom, bottom + up * image.shape[0]
     ax = _axes(ax, None)
     ax.imshow(image, **{"origin": "lower", "extent": extent, "interpolation": "nearest", **style})

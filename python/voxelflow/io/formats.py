@@ -84,7 +84,8 @@ def _binary_end(element: bytes, count: int, body: bytes, end: int, order: _ByteO
     properties = re.findall(rb"(?m)^property (?:list (\w+) )?(\w+)", element)
     sizes = [(_ply_bytes(size) if size else 0, _ply_bytes(item)) for size, item in properties]
     for row in range(min(count, len(body) + 1)):
-        begin, length_bytes = end, []
+        begin = end
+        length_bytes: list[int] = []
         for prefix, item in sizes:
             length_bytes += range(end, end + prefix)
             items = int.from_bytes(body[end : end + prefix], order) if prefix else 1
@@ -131,7 +132,7 @@ def read_ply(path: Path) -> Columns:
             return {name: v[:, 0] if v.shape[1:] == (1,) else v for name, v in columns.items()}
         # On text, trimesh drops spare values and wraps integers around, so it gives just the types.
         types = load(re.sub(rb"(?m)^element .*", b"element vertex 0", header))["properties"]
-        return _read_rows(list(rows), np.dtype(list(types.items())))
+        return _read_rows(rows or [], np.dtype(list(types.items())))
 
 
 def read_pcd(path: Path) -> Columns:
