@@ -37,6 +37,7 @@ report: $(VENV)/ready
 
 docs: build
 	$(BIN)/python docs/build_reference.py
+	$(BIN)/python docs/draw_windows.py
 
 fuzz: build
 	$(CONFIGURE) > /dev/null
