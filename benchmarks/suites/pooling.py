@@ -78,9 +78,7 @@ def with_given_maps(fine: vf.Grid) -> Iterator[Row]:
         yield Row(name, partial(run, values), 0.7, peers, inputs, ceilings=copy_of(moved))
         step = training(run, values, upstream=upstream)
         inputs = {**inputs, "upstream": upstream.numpy()}
-        # The gradient of a maximum reads the values again, to find the winners.
-        backward = moved + (fine.num_voxels * CHANNELS if kind == "max" else 0)
-        yield Row(f"{name}, training", step, 0.7, peers, inputs, ceilings=copy_of(moved, backward))
+        yield Row(f"{name}, training", step, 0.7, peers, inputs, ceilings=copy_of(moved, moved))
 
 
 def between_points_and_voxels(points: tf.Tensor) -> Iterator[Row]:
