@@ -14,6 +14,7 @@ from typing import Any
 import tools
 
 RELEASE_ARCHITECTURES = "75,80,86,89,90,100,120"
+OLDEST_ARCHITECTURE = 70  # The first with tensor cores.
 SUPPORTED_TENSORFLOW = ("2.21", "2.22")
 
 _PROBE = """
@@ -56,7 +57,11 @@ def cuda_architectures() -> str:
     if request == "0" or not (request or has_driver):
         return ""
     installed = sorted({int(card.replace(".", "")) for card in cards.split() if card[0].isdigit()})
-    chosen = os.environ.get("VOXELFLOW_CUDA_ARCHS") or ",".join(map(str, installed)) or "all"
+    usable = [str(card) for card in installed if card >= OLDEST_ARCHITECTURE]
+    if installed and not usable and not request:
+        print(f"The CUDA kernels need sm_{OLDEST_ARCHITECTURE}; this GPU is sm_{installed[-1]}.")
+        return ""
+    chosen = os.environ.get("VOXELFLOW_CUDA_ARCHS") or ",".join(usable) or "all"
     if not re.fullmatch(r"all|\d+(,\d+)*", chosen):
         sys.exit(f"VOXELFLOW_CUDA_ARCHS must be `all` or a list such as 80,90, got {chosen!r}")
     return RELEASE_ARCHITECTURES if chosen == "all" else chosen

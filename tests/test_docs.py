@@ -43,3 +43,8 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_is_current():
+    script = runpy.run_path(str(ROOT / "docs/build_reference.py"))
+    assert script["PAGE"].read_text() == script["page"](), "run `make docs`"

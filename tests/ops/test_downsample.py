@@ -14,7 +14,11 @@ def triples(low, high):
 
 
 def along_x(values, *arguments, **options):
-    return vf.spdownsample([[0, x, 0, 0] for x in values], *arguments, **options)[:, 1].numpy().tolist()
+    return (
+        vf.spdownsample([[0, x, 0, 0] for x in values], *arguments, **options)[:, 1]
+        .numpy()
+        .tolist()
+    )
 
 
 @pytest.mark.parametrize("mode", ["spconv", "minkowski"])
@@ -33,7 +37,9 @@ def test_the_general_rule_gives_the_sites_of_dense_pooling(rng):
     occupied = rng.random((2, 9, 8, 7)) < 0.05
     dense = tf.pad(occupied[..., None].astype(np.float32), [[0, 0], *[[1, 1]] * 3, [0, 0]])
     expected = np.argwhere(tf.nn.max_pool3d(dense, 3, 2, "VALID")[..., 0])
-    np.testing.assert_array_equal(vf.spdownsample(np.argwhere(occupied), 2, 3, 1, (9, 8, 7)), expected)
+    np.testing.assert_array_equal(
+        vf.spdownsample(np.argwhere(occupied), 2, 3, 1, (9, 8, 7)), expected
+    )
 
 
 def test_examples_on_one_axis():
@@ -56,7 +62,9 @@ def test_batch_indices_survive_a_spatial_range():
 
 def test_three_columns_no_rows_and_unknown_sizes():
     assert raw.voxelflow_sp_downsample([[5, -3, 2]]).numpy().tolist() == [[0, 2, -2, 1]]
-    downsample = tf.function(lambda c: vf.spdownsample(c, 2, 3, 1), input_signature=[tf.TensorSpec(None, tf.int64)])
+    downsample = tf.function(
+        lambda c: vf.spdownsample(c, 2, 3, 1), input_signature=[tf.TensorSpec(None, tf.int64)]
+    )
     assert downsample(np.zeros((0, 4), np.int64)).shape == (0, 4)
 
 

@@ -47,7 +47,9 @@ def test_every_form_of_cloud_agrees_with_numpy(rng, dtype, voxel_size):
 
 
 @given(
-    arrays(np.float32, st.tuples(st.integers(0, 70), st.just(3)), elements=st.floats(-9, 9, width=32)),
+    arrays(
+        np.float32, st.tuples(st.integers(0, 70), st.just(3)), elements=st.floats(-9, 9, width=32)
+    ),
     st.sampled_from([0.05, 0.1, 1 / 3, 1, 100]),
 )
 def test_any_points_agree_with_numpy(points, voxel_size):

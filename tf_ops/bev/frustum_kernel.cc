@@ -19,8 +19,7 @@ template <typename T>
 VF_HOST_DEVICE Affine Inverse(const T* matrix) {
   const auto at = [&](int row, int column) -> double { return matrix[row % 3 * 3 + column % 3]; };
   const auto cofactor = [&](int i, int j) {
-    return RoundedProduct(at(i + 1, j + 1), at(i + 2, j + 2)) -
-           RoundedProduct(at(i + 1, j + 2), at(i + 2, j + 1));
+    return at(i + 1, j + 1) * at(i + 2, j + 2) - at(i + 1, j + 2) * at(i + 2, j + 1);
   };
   const double determinant =
       at(0, 0) * cofactor(0, 0) + at(0, 1) * cofactor(0, 1) + at(0, 2) * cofactor(0, 2);

@@ -24,7 +24,7 @@ struct Point {
 
 template <typename T>
 VF_HOST_DEVICE T Dot(Point<T> a, Point<T> b) {
-  return RoundedProduct(a.x, b.x) + RoundedProduct(a.y, b.y) + RoundedProduct(a.z, b.z);
+  return a.x * b.x + a.y * b.y + a.z * b.z;
 }
 
 template <typename T>

@@ -51,20 +51,6 @@ VF_HOST_DEVICE To BitCopy(From from) {
   return to;
 }
 
-// A product that nvcc will not fuse into a following addition.
-template <typename T>
-VF_HOST_DEVICE T RoundedProduct(T a, T b) {
-#ifdef __CUDA_ARCH__
-  if constexpr (sizeof(T) == 4) {
-    return __fmul_rn(a, b);
-  } else {
-    return __dmul_rn(a, b);
-  }
-#else
-  return a * b;
-#endif
-}
-
 // The first i in [0, n) for which the monotone `holds(i)` is true, or n.
 template <typename Predicate>
 VF_HOST_DEVICE int64_t FirstWhere(int64_t n, Predicate holds) {

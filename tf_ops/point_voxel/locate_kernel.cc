@@ -182,7 +182,7 @@ void WeighCorners(Executor& executor, OpCall& call) {
           (k / 4 ? above : below).x * (k / 2 % 2 ? above : below).y * (k % 2 ? above : below).z;
       // A comparison would be compiled to an unpredictable branch.
       const int32_t exists = ~corners[row * kCorners + k] >> 31;
-      own[k] = RoundedProduct(weight, static_cast<T>(exists));
+      own[k] = weight * static_cast<T>(exists);
       total += own[k];
     }
     const T divisor = normalize ? total + static_cast<T>(total <= 0) : 1;

@@ -249,8 +249,7 @@ void ResampleFrame(Executor& executor, OpCall& call) {
       const double factor = static_cast<double>(axis.stride);
       const double shift = 0.5 * static_cast<double>(axis.span() - axis.stride - 2 * axis.padding);
       const double new_size = transposed ? size / factor : size * factor;
-      const double move =
-          transposed ? -RoundedProduct(shift, new_size) : RoundedProduct(shift, size);
+      const double move = transposed ? -shift * new_size : shift * size;
       const int64_t stride = Smaller<int64_t>(Larger<int64_t>(from[6 + i], 1), INT32_MAX);
       to[i] = BitCopy<int64_t>(new_size);
       to[3 + i] = BitCopy<int64_t>(origin + move);
