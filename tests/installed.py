@@ -44,7 +44,7 @@ def check(wheel, python, quick=False):
         if quick:
             return
         install(python, f"{wheel.resolve()}[io,plot]", "hypothesis", "pytest", "scipy")
-        for part in ("tests", "examples"):
+        for part in ("benchmarks", "examples", "tests"):
             shutil.copytree(ROOT / part, folder / part)
         shutil.copy(ROOT / "pyproject.toml", folder)
         ignored = [f"--ignore=tests/{file}" for file in CHECKOUT_TESTS]

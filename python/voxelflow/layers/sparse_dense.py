@@ -18,7 +18,8 @@ __all__ = ["ToBev", "ToDense"]
 class ToDense(SparseLayer):
     """A `SparseTensor` with a `spatial_shape` as `[B,X,Y,Z,C]`, with zeros between its voxels.
 
-    >>> vf.layers.ToDense()(vf.SparseTensor([[1.0, 2.0]], [[3, 0, 1]], spatial_shape=(4, 5, 2))).shape
+    >>> x = vf.SparseTensor([[1.0, 2.0]], [[3, 0, 1]], spatial_shape=(4, 5, 2))
+    >>> vf.layers.ToDense()(x).shape
     TensorShape([1, 4, 5, 2, 2])
     """
 

@@ -56,7 +56,8 @@ def sparse_quantize(
         of points. `inverse` is each point's voxel, in the form of the cloud; it is -1 for padding
         and for a point that is not finite.
 
-    >>> indices, index, inverse, counts = vf.sparse_quantize([[1.2, 0, 0], [-0.5, 0, 0], [1.9, 0, 0]])
+    >>> points = [[1.2, 0, 0], [-0.5, 0, 0], [1.9, 0, 0]]
+    >>> indices, index, inverse, counts = vf.sparse_quantize(points)
     >>> indices.numpy().tolist(), inverse.numpy().tolist()
     ([[0, -1, 0, 0], [0, 1, 0, 0]], [1, 0, 1])
     """
