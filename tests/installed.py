@@ -22,7 +22,9 @@ CHECKOUT_TESTS = ["test_backends.py", "test_cuda.py", "test_docs.py", "test_fuzz
 
 
 def run(*command, folder=ROOT, **settings):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # pip compiles nothing here, so Python must keep what it compiles for the tests' subprocesses.
+    unset = "PYTHONPATH", "PYTHONDONTWRITEBYTECODE"
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
     subprocess.run(list(map(str, command)), cwd=folder, env=environment | settings, check=True)
 
 

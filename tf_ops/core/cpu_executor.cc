@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 namespace voxelflow {
 namespace {
@@ -42,7 +43,8 @@ class Loop {
       std::unique_lock<std::mutex> lock(mutex_);
       done_.wait(lock, all_finished);
     }
-    if (error_) std::rethrow_exception(error_);
+    // Taken out, so that a late helper is not the one to destroy it.
+    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
   }
 
  private:
