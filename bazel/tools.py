@@ -72,9 +72,13 @@ def _environment_with_rattler() -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": str(target)}
 
 
+def bazel_prefix() -> Path:
+    return conda_prefix("bazel", f"bazel={BAZEL_VERSION}")
+
+
 def conda_bazel() -> str:
     """A shell command that starts conda-forge's Bazel."""
-    prefix = conda_prefix("bazel", f"bazel={BAZEL_VERSION}")
+    prefix = bazel_prefix()
     # Its helpers find their libraries only from an install base inside the prefix.
     return shlex.join(
         [

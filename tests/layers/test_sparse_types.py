@@ -109,6 +109,8 @@ def test_a_new_process_reloads_and_serves(tmp_path):
         import sys, warnings, keras, numpy as np, tensorflow as tf, voxelflow as vf
         import tests.layers.test_sparse_types
         warnings.simplefilter("error", UserWarning)
+        if keras.__version__.startswith("3.12."):  # It tells named tuples from its stored ones.
+            warnings.filterwarnings("ignore", "The structure of `inputs`")
         values, *grid = map(tf.constant, np.load(f"{sys.argv[1]}/x.npz").values())
         x = vf.SparseTensor(values, vf.Grid(*grid))
         for name, expected in np.load(f"{sys.argv[1]}/y.npz").items():

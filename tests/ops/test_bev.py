@@ -228,10 +228,16 @@ def test_graphs_with_unknown_dimensions_and_xla(rng, mode, jit_compile):
         np.testing.assert_allclose(got, want, 1e-12, 1e-12)
 
 
-def test_plans_pass_through_a_dataset(rng):
+@pytest.mark.parametrize("rebatched", [False, True])
+def test_plans_pass_through_a_dataset(rng, rebatched):
     depth, images, geom = scene(rng)
-    samples = tf.data.Dataset.from_tensor_slices(geom[:, None])
-    (plan,) = samples.map(lambda x: vf.bev_plan(x, 4, 5, "align", center=0)).unbatch().batch(2)
+    samples = tf.data.Dataset.from_tensor_slices(geom)
+    plans = samples.batch(2).map(lambda x: vf.bev_plan(x, 4, 5, "align", center=0))
+    if rebatched:
+        if tf.__version__.startswith("2.21."):
+            pytest.skip("TensorFlow 2.21's unbatch crashes on any empty tensor")
+        plans = plans.unbatch().batch(2)
+    (plan,) = plans
     np.testing.assert_array_equal(
         *(vf.voxel_align_fast(depth, images, x, 4, 5, 0, **LAST) for x in (plan, geom))
     )

@@ -35,6 +35,13 @@ class _PointMlp(Layer):
             for _ in (self.mlp if batch_norm else ())
         ]
 
+    @tf.autograph.experimental.do_not_convert
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        # Absent features come last. Keras 3.12 cannot build from a list that holds None.
+        if isinstance(inputs, (list, tuple)) and inputs and inputs[-1] is None:
+            inputs = inputs[:-1]
+        return super().__call__(inputs, *args, **kwargs)
+
     def _build_mlp(self, channels: int) -> None:
         for dense, width in zip(self.dense, (channels, *self.mlp), strict=False):
             dense.build((None, width))

@@ -151,7 +151,7 @@ class SparseUpSampling3D(_Resampling):
         kernel_map: KernelMap | None = None,
     ) -> SparseTensor:
         # For a missing `mask`, Keras passes its own masks of `x`: a nest of Nones.
-        if isinstance(mask, (tuple, list)) and any(isinstance(item, tuple) for item in mask):
+        if isinstance(mask, (tuple, list)) and any(leaf is None for leaf in tf.nest.flatten(mask)):
             mask = None
         return refine(self._cast(x), self.size, mask, target, kernel_map)
 
